@@ -1,0 +1,43 @@
+"""Get a model onto TI's TDA4VM with its accuracy intact, and prove it.
+
+The names in `__all__` are the public API. Every submodule is private.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from edgekit.errors import CheckFailed, EdgekitError, EnvironmentFault, InputError
+
+if TYPE_CHECKING:
+    from edgekit.workflows.compile import CompileResult, compile
+    from edgekit.workflows.demo import DemoResult, demo
+    from edgekit.workflows.deploy import DeployResult, deploy
+    from edgekit.workflows.eval import EvalResult, eval
+    from edgekit.workflows.init import InitResult, init
+    from edgekit.workflows.verify import VerifyResult, verify
+
+__all__ = [
+    "CheckFailed",
+    "CompileResult",
+    "DemoResult",
+    "DeployResult",
+    "EdgekitError",
+    "EnvironmentFault",
+    "EvalResult",
+    "InitResult",
+    "InputError",
+    "VerifyResult",
+    "compile",
+    "demo",
+    "deploy",
+    "eval",
+    "init",
+    "verify",
+]
+
+
+def __getattr__(name: str) -> Any:
+    """Import a verb on first use, so that `edgekit --help` loads no numerics."""
+    if name not in __all__:
+        raise AttributeError(f"module 'edgekit' has no attribute {name!r}")
+    return getattr(import_module(f"edgekit.workflows.{name.removesuffix('Result').lower()}"), name)

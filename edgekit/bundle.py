@@ -1,0 +1,110 @@
+"""The folder that `compile` writes and every later command reads."""
+
+import hashlib
+import json
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edgekit.errors import InputError
+from edgekit.recipe import Method, Preprocess, parse
+
+FORMAT = 1
+MANIFEST = "manifest.json"
+MODEL = "model/model.onnx"
+ARTIFACTS = "artifacts"
+PARAMS = "param.yaml"
+FLOAT = "float.onnx"
+SIM = "sim.onnx"
+CHECK_FRAMES = "check/frames.npz"  # per input: frames stacked on a new first axis, in the model's units
+CHECK_RESULTS = "check/float.npz"  # per output, likewise
+LOGS = "logs"
+
+Array = NDArray[Any]
+Feed = dict[str, Array]
+
+
+@dataclass(frozen=True)
+class TensorSpec:
+    name: str
+    shape: tuple[int, ...]  # -1 where an output's size depends on the data
+    dtype: str = "float32"
+
+
+@dataclass(frozen=True)
+class PixelAdapter:
+    """Turns an input in the model's units into the uint8 pixels that the board takes."""
+
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+    channel_axis: int
+
+    def unrounded(self, values: Array) -> Array:
+        shape = (-1,) + (1,) * (values.ndim - 1 - self.channel_axis)
+        mean, std = (np.array(part, np.float32).reshape(shape) for part in (self.mean, self.std))
+        return np.asarray(values * std + mean)
+
+    def pixels(self, values: Array) -> Array:
+        return np.asarray(np.rint(self.unrounded(values)).clip(0, 255), np.uint8)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Manifest:
+    format: int = FORMAT
+    name: str  # the model's, without its suffix
+    method: Method
+    sdk: str
+    compiled: bool
+    bits: int = 8  # TIDL's tensor_bits
+    inputs: tuple[TensorSpec, ...]  # of the user's model, float.onnx and sim.onnx
+    outputs: tuple[TensorSpec, ...]
+    preprocess: Preprocess = field(default_factory=Preprocess)
+    adapters: dict[str, PixelAdapter] = field(default_factory=dict)  # by input
+    recipe: dict[str, Any] = field(default_factory=dict)
+    options: dict[str, str] = field(default_factory=dict)  # for TIDL, without paths
+    subgraphs: tuple[tuple[str, ...], ...] = ()  # the planned offload, as node names
+    approximate: dict[str, str] = field(default_factory=dict)  # layer: why sim.onnx may differ there
+    inferred_rules: tuple[str, ...] = ()
+    versions: dict[str, str] = field(default_factory=dict)
+    files: dict[str, str] = field(default_factory=dict)  # path: SHA-256
+
+    def board_feed(self, frame: Feed) -> Feed:
+        """A frame as `model/model.onnx` takes it."""
+        return {
+            name: self.adapters[name].pixels(values) if name in self.adapters else values
+            for name, values in frame.items()
+        }
+
+    def write(self, folder: Path) -> None:
+        text = json.dumps(asdict(self), indent=2, ensure_ascii=False)
+        (folder / MANIFEST).write_text(text + "\n", encoding="utf-8")
+
+
+@dataclass(frozen=True)
+class Bundle:
+    path: Path
+    manifest: Manifest
+
+    @classmethod
+    def open(cls, path: Path) -> "Bundle":
+        remedy = "Name a folder that `edgekit compile` wrote, or compile again."
+        try:
+            table = json.loads((path / MANIFEST).read_text(encoding="utf-8-sig"))
+        except OSError as error:
+            cause = f"it has no readable {MANIFEST}" if path.is_dir() else "there is no such folder"
+            raise InputError(f"{path} is not a bundle: {cause}.", remedy) from error
+        except ValueError as error:
+            raise InputError(f"{path / MANIFEST} is damaged: {error}.", remedy) from error
+        if not isinstance(table, dict) or not isinstance(table.get("format"), int):
+            raise InputError(f"{path / MANIFEST} was not written by edgekit.", remedy)
+        if table["format"] > FORMAT:
+            raise InputError(f"{path} has format {table['format']}, from a newer edgekit.", "Upgrade edgekit.")
+        return cls(path, parse(Manifest, table, str(path / MANIFEST)))
+
+
+def sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

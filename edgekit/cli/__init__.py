@@ -1,0 +1,17 @@
+"""The `edgekit` command. Each module here parses, calls a workflow and prints."""
+
+import click
+
+from edgekit.cli import compile
+
+cli = click.Group(
+    "edgekit",
+    commands=[compile.command],
+    help="Get a model onto TI's TDA4VM with its accuracy intact, and prove it.",
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+click.version_option(package_name="edgekit")(cli)
+
+
+def main() -> None:
+    cli.main(prog_name="edgekit")

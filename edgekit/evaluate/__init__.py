@@ -1,0 +1,1 @@
+"""How far a quantized model's results are from float."""

@@ -1,0 +1,1 @@
+"""Loading, cleaning and running ONNX graphs."""

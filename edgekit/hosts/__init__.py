@@ -1,0 +1,1 @@
+"""Put files, run commands and get files, here or elsewhere."""

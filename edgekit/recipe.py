@@ -1,0 +1,170 @@
+"""What to build and where to run it: `edgekit.toml`, overridden by flags."""
+
+import difflib
+import math
+import os
+import tomllib
+from collections.abc import Mapping
+from dataclasses import dataclass, field, is_dataclass, replace
+from pathlib import Path
+from types import NoneType, UnionType
+from typing import Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
+
+from edgekit.errors import InputError
+from edgekit.targets import DEFAULT_SDK
+
+FILE_NAME = "edgekit.toml"
+FORMAT = 1
+
+PathLike = str | os.PathLike[str]
+Method = Literal["static", "tidl"]
+Resize = Literal["stretch", "crop", "letterbox"]
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Preprocess:
+    """An image becomes `(pixel - mean) / std`, with mean and std in the model's channel order."""
+
+    mean: tuple[float, ...] = (0.0,)
+    std: tuple[float, ...] = (1.0,)
+    bgr: bool = False
+    resize: Resize = "stretch"
+
+
+@dataclass(frozen=True, kw_only=True)
+class CompileSettings:
+    method: Method = "static"
+    sdk: str = DEFAULT_SDK
+    shape: dict[str, tuple[int, ...]] = field(default_factory=dict)
+    toolchain: str = "auto"
+    toolchain_python: str | None = None
+    timeout: float = 7200.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class EvalSettings:
+    data: Path | None = None
+    max_mad: float | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class BoardSettings:
+    host: str | None = None  # the table's name, if not given
+    user: str | None = None
+    port: int | None = None
+    python: str = "python3"
+    dir: str = "edgekit"
+    sudo: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recipe:
+    format: int = FORMAT
+    model: Path | None = None
+    calib: Path | None = None
+    bundle: Path | None = None
+    preprocess: Preprocess = Preprocess()
+    compile: CompileSettings = field(default_factory=CompileSettings)
+    eval: EvalSettings = EvalSettings()
+    boards: dict[str, BoardSettings] = field(default_factory=dict)
+
+
+def load_recipe(config: PathLike | None) -> Recipe:
+    """Read `config`, or the current folder's file if there is one. Paths are relative to the file."""
+    path = Path(FILE_NAME if config is None else config)
+    if config is None and not path.exists():
+        return Recipe()
+    try:
+        raw = path.read_bytes()
+        table = tomllib.loads(raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"))
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.", "Check the path of --config.") from error
+    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
+        raise InputError(
+            f"{path} is not valid TOML: {error}.",
+            "Mend that line, and save the file as UTF-8. Paths with backslashes need 'single quotes'.",
+        ) from error
+    if isinstance(table.get("format"), int) and table["format"] > FORMAT:
+        raise InputError(f"{path} has format {table['format']}, from a newer edgekit.", "Upgrade edgekit.")
+    return parse(Recipe, table, str(path), path.parent)
+
+
+def override(settings: T, **flags: object) -> T:
+    """`settings` with each flag that was given, checked like a value from the file."""
+    hints, reader = get_type_hints(type(settings)), _Reader("the options", Path())
+    given = {key: reader.read(hints[key], value, key) for key, value in flags.items() if value is not None}
+    return replace(settings, **given)  # type: ignore[type-var]
+
+
+def required(value: T | None, what: str, flag: str, key: str) -> T:
+    if value is None:
+        raise InputError(f"No {what} was given.", f"Pass {flag}, or set `{key}` in {FILE_NAME}.")
+    return value
+
+
+def parse(kind: type[T], table: object, source: str, folder: Path = Path()) -> T:
+    """Build a dataclass from plain values, refusing unknown keys and wrong types."""
+    parsed: T = _Reader(source, folder).read(kind, table, "")
+    return parsed
+
+
+@dataclass(frozen=True)
+class _Reader:
+    source: str
+    folder: Path
+
+    def read(self, kind: Any, value: Any, key: str) -> Any:
+        origin, arguments = get_origin(kind), get_args(kind)
+        if kind is Any:
+            return value
+        if origin in (UnionType, Union):
+            if value is None and NoneType in arguments:
+                return None
+            return self.read(arguments[0], value, key)
+        if origin is Literal:
+            if value not in arguments:
+                raise self._wrong(key, value, f"one of {', '.join(map(str, arguments))}")
+            return value
+        if origin is tuple:
+            items = [value] if isinstance(value, str) or not hasattr(value, "__iter__") else value
+            return tuple(self.read(arguments[0], item, key) for item in items)
+        if origin is dict or is_dataclass(kind):
+            if not isinstance(value, Mapping):
+                raise self._wrong(key, value, "a table")
+            prefix = f"{key}." if key else ""
+            if origin is dict:
+                return {name: self.read(arguments[1], item, prefix + name) for name, item in value.items()}
+            return self._table(kind, value, prefix)
+        return self._scalar(kind, value.item() if hasattr(value, "item") else value, key)
+
+    def _table(self, kind: Any, table: Mapping[str, Any], prefix: str) -> Any:
+        hints = get_type_hints(kind)
+        for name in table:
+            if name not in hints:
+                close = difflib.get_close_matches(name, hints, 1)
+                raise InputError(
+                    f"Unknown key `{prefix}{name}` in {self.source}.",
+                    f"Did you mean `{close[0]}`?" if close else f"The keys here are: {', '.join(hints)}.",
+                )
+        try:
+            return kind(**{name: self.read(hints[name], item, prefix + name) for name, item in table.items()})
+        except TypeError as error:
+            raise InputError(f"{self.source} is incomplete: {error}.", "Write the file again.") from error
+
+    def _scalar(self, kind: type, value: Any, key: str) -> Any:
+        if kind is Path and isinstance(value, str | os.PathLike):
+            return self.folder / Path(value).expanduser()
+        if kind is float and type(value) in (int, float) and math.isfinite(value):
+            return float(value)
+        if kind is str and isinstance(value, os.PathLike):
+            return os.fspath(value)
+        if kind is str and type(value) is float:  # sdk = 11.2
+            return str(value)
+        if kind is not float and type(value) is kind:
+            return value
+        names = {bool: "true or false", int: "a whole number", float: "a finite number", Path: "a path"}
+        raise self._wrong(key, value, names.get(kind, "text"))
+
+    def _wrong(self, key: str, value: object, wanted: str) -> InputError:
+        return InputError(f"`{key}` in {self.source} is {value!r}.", f"Make it {wanted}.")

@@ -1,0 +1,1 @@
+"""Toolchains and boards: send the runner a job, deploy a bundle."""

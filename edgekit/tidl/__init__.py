@@ -1,0 +1,1 @@
+"""What TIDL does: its operators, layers, arithmetic, options, artifacts and logs."""
