@@ -1,0 +1,122 @@
+"""Builds a bundle beside its destination and swaps it in whole."""
+
+import ctypes
+import os
+import re
+import secrets
+import shutil
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from filelock import FileLock
+
+from edgekit.bundle import MANIFEST, Bundle, sha256
+from edgekit.errors import InputError
+
+_UNLISTED = {MANIFEST, "deployed.json"}  # edgekit's own, though the manifest has no hash of them
+_DESKTOP_LITTER = {".DS_Store", "Thumbs.db", "desktop.ini"}
+_NEW, _OLD, _LOCK = "new", "old", "lock"
+
+
+@contextmanager
+def staged(destination: Path, keep: Sequence[Path] = ()) -> Iterator[Path]:
+    """Yield an empty folder, which replaces `destination` if the block ends normally.
+
+    `keep` names the user's inputs, which the swap must not take away.
+    """
+    destination = destination.resolve()
+    _clear_leftovers(destination)
+    _require_replaceable(destination, keep)
+    workspace = destination.parent / f".{destination.name}.edgekit-{secrets.token_hex(4)}"
+    try:
+        (workspace / _NEW).mkdir(parents=True)
+    except OSError as error:
+        raise InputError(
+            f"Cannot write in {destination.parent}: {error.strerror}.", "Choose another folder with -o."
+        ) from error
+    try:
+        with FileLock(workspace / _LOCK):  # the system releases it however this process ends
+            yield workspace / _NEW
+            _require_replaceable(destination, keep)  # a long run leaves time to put files there
+            if not _exchange(workspace / _NEW, destination):
+                with suppress(FileNotFoundError):
+                    destination.rename(workspace / _OLD)
+                (workspace / _NEW).rename(destination)
+    finally:
+        _discard(workspace, destination)
+
+
+def hash_files(folder: Path) -> dict[str, str]:
+    """The SHA-256 of each file that a manifest lists, by its path within `folder`."""
+    return {name: sha256(folder / name) for name in _contents(folder)}
+
+
+def unlisted_files(bundle: Bundle) -> list[str]:
+    """The files in a bundle's folder that edgekit did not write."""
+    return [name for name in _contents(bundle.path) if name not in bundle.manifest.files]
+
+
+def _contents(folder: Path) -> list[str]:
+    files = (path for path in folder.rglob("*") if path.is_symlink() or not path.is_dir())
+    names = {path.relative_to(folder).as_posix() for path in files if path.name not in _DESKTOP_LITTER}
+    return sorted(names - _UNLISTED)
+
+
+def _require_replaceable(destination: Path, keep: Sequence[Path]) -> None:
+    for path in keep:
+        if any(
+            place.is_relative_to(destination) for place in (path.resolve(), path.parent.resolve() / path.name)
+        ):
+            raise InputError(f"Writing {destination} would delete {path}.", "Choose another folder with -o.")
+    if Path.cwd().is_relative_to(destination):
+        raise InputError(
+            f"Writing {destination} would replace the current folder.",
+            "Choose another folder with -o, or run edgekit from outside it.",
+        )
+    if not destination.exists():
+        return
+    if destination.is_dir() and all(path.name in _DESKTOP_LITTER for path in destination.iterdir()):
+        return
+    try:
+        strangers = unlisted_files(Bundle.open(destination))
+    except InputError as error:
+        raise InputError(
+            f"{destination} exists, and edgekit did not make it or cannot read its {MANIFEST}.",
+            "Choose another folder with -o, or remove this one yourself.",
+        ) from error
+    if strangers:
+        more = f" and {len(strangers) - 3} more" if len(strangers) > 3 else ""
+        raise InputError(
+            f"{destination} holds files that edgekit did not write: {', '.join(strangers[:3])}{more}.",
+            "Move them out of the bundle, or choose another folder with -o.",
+        )
+
+
+def _clear_leftovers(destination: Path) -> None:
+    name = re.compile(re.escape(f".{destination.name}.edgekit-") + "[0-9a-f]{8}")
+    for workspace in destination.parent.glob(".*.edgekit-*"):
+        if name.fullmatch(workspace.name):
+            with suppress(OSError):  # a timeout among them: that run is still going
+                with FileLock(workspace / _LOCK, timeout=0):
+                    pass
+                _discard(workspace, destination)
+
+
+def _discard(workspace: Path, destination: Path) -> None:
+    """Remove a workspace, after undoing a swap that stopped between its two renames."""
+    if (workspace / _OLD).exists() and (workspace / _NEW).exists() and not destination.exists():
+        (workspace / _OLD).rename(destination)
+    shutil.rmtree(workspace, ignore_errors=True)
+
+
+def _exchange(first: Path, second: Path) -> bool:
+    """Swap two folders in one step. False if one is missing, or the system or file system cannot."""
+    if sys.platform == "win32":
+        return False
+    libc, one, other = ctypes.CDLL(None), os.fsencode(first), os.fsencode(second)
+    current_folder, swap = -100, 2  # AT_FDCWD; RENAME_EXCHANGE on Linux and RENAME_SWAP on macOS
+    if hasattr(libc, "renameat2"):
+        return bool(libc.renameat2(current_folder, one, current_folder, other, swap) == 0)
+    return hasattr(libc, "renamex_np") and libc.renamex_np(one, other, swap) == 0
