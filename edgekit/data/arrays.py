@@ -1,0 +1,97 @@
+"""Stored arrays, matched to a model's inputs."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from edgekit.bundle import Array, Feed, TensorSpec
+from edgekit.data.npy import StoredArray, open_arrays
+from edgekit.errors import InputError
+
+SUFFIXES = frozenset({".npy", ".npz"})
+Shape = tuple[int, ...]
+
+
+def frame_readers(path: Path, inputs: Sequence[TensorSpec]) -> list[Callable[[], Feed]]:
+    """A function for each frame in the file, which reads it."""
+    stored = open_arrays(path)
+    if len(inputs) == len(stored) == 1:
+        stored = {inputs[0].name: next(iter(stored.values()))}
+    if missing := [spec.name for spec in inputs if spec.name not in stored]:
+        raise InputError(
+            f"{path} has no array for the input `{missing[0]}`; it names {', '.join(stored) or 'none'}.",
+            f"Save an .npz with an array for each of: {', '.join(spec.name for spec in inputs)}.",
+        )
+    columns = {spec.name: _Column(stored[spec.name], spec) for spec in inputs}
+    counts = {column.count for column in columns.values()}
+    if len(counts) != 1:
+        listed = ", ".join(f"{column.count} for `{name}`" for name, column in columns.items())
+        raise InputError(f"{path} has unequal numbers of frames: {listed}.", "Save as many for every input.")
+
+    def read(index: int) -> Feed:
+        return {name: column.read(index) for name, column in columns.items()}
+
+    return [partial(read, index) for index in range(counts.pop())]
+
+
+class _Column:
+    """One input's frames in one file."""
+
+    def __init__(self, stored: StoredArray, spec: TensorSpec) -> None:
+        self._stored, self._spec = stored, spec
+        if stored.dtype.kind not in "biuf":
+            raise InputError(
+                f"{stored.path} holds {stored.dtype} for `{spec.name}`, not plain numbers.",
+                "Join the frames with numpy.stack and save that. edgekit loads no pickled objects.",
+            )
+        for self._shape, self._axes in _layouts(spec.shape):
+            if _core(stored.shape) == _core(self._shape):
+                self.count = 1
+                return
+            if stored.shape and _core(stored.shape[1:]) == _core(self._shape):
+                self.count = stored.shape[0]
+                return
+        raise InputError(
+            f"{stored.path} has shape {stored.shape}, but the input `{spec.name}` takes {spec.shape}.",
+            "Save one frame of the input's shape, or several stacked on a first axis. Arrays are not resized.",
+        )
+
+    def read(self, index: int) -> Array:
+        saved = self._stored.whole() if self.count == 1 else self._stored.row(index)
+        saved = np.broadcast_to(saved.reshape(self._shape).transpose(self._axes), self._spec.shape)
+        with np.errstate(all="ignore"):
+            values = np.array(saved, self._spec.dtype, order="C")
+        frame = f"{self._stored.path}[{index}]" if self.count > 1 else self._stored.path
+        if not np.isfinite(saved).all():
+            raise InputError(
+                f"{frame} has NaN or infinity for `{self._spec.name}`.", "Mend that frame, or leave it out."
+            )
+        if not (np.isfinite(values).all() if values.dtype.kind == "f" else np.array_equal(values, saved)):
+            raise InputError(
+                f"{frame} has values that do not fit `{self._spec.name}`, which is {self._spec.dtype}.",
+                "Save the frames in the model's own units and type.",
+            )
+        return values
+
+
+def _layouts(shape: Shape) -> list[tuple[Shape, Shape | None]]:
+    """How a frame may have been saved, likeliest first, with the transposition that restores it."""
+    if len(shape) != 4:
+        return [(shape, None)]
+    _, *sample = shape
+    layouts: list[tuple[Shape, Shape | None]] = []
+    for batch in (shape[0], 1):  # a lone sample fills a fixed batch
+        layouts.append(((batch, *sample), None))
+        # Channels are the smallest axis; elsewhere a match would be a swap of height and width.
+        if sample[0] <= min(sample[1:]):
+            layouts.append(((batch, *sample[1:], sample[0]), (0, 3, 1, 2)))
+        elif sample[2] <= min(sample[:2]):
+            layouts.append(((batch, sample[2], *sample[:2]), (0, 2, 3, 1)))
+    return layouts
+
+
+def _core(shape: Shape) -> Shape:
+    """Without the leading axes of size 1, which users keep or drop at will."""
+    return _core(shape[1:]) if shape[:1] == (1,) else shape

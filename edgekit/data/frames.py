@@ -1,0 +1,100 @@
+"""Whatever the user keeps their frames in, as one lazy sequence of model inputs."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import overload
+
+from edgekit.bundle import Feed, PixelAdapter, TensorSpec
+from edgekit.data import arrays, images
+from edgekit.data.preprocess import ImageInput
+from edgekit.errors import InputError
+from edgekit.recipe import Preprocess
+
+_SOURCES = "Name a folder of images (PNG, JPEG, BMP, TIFF or WebP), an .npy, an .npz, or a folder of arrays."
+
+
+@dataclass(frozen=True, eq=False)
+class Frames(Sequence[Feed]):
+    """Each frame is read when it is asked for, from any thread, and is not kept."""
+
+    names: Sequence[str]
+    readers: Sequence[Callable[[], Feed]] = field(repr=False)
+    adapters: dict[str, PixelAdapter] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def __iter__(self) -> Iterator[Feed]:
+        return (read() for read in self.readers)
+
+    @overload
+    def __getitem__(self, index: int) -> Feed: ...
+    @overload
+    def __getitem__(self, index: slice) -> "Frames": ...
+    def __getitem__(self, index: int | slice) -> "Feed | Frames":
+        if isinstance(index, slice):
+            return replace(self, names=self.names[index], readers=self.readers[index])
+        return self.readers[index]()
+
+
+def open_frames(source: Path, inputs: Sequence[TensorSpec], preprocess: Preprocess) -> Frames:
+    """Shapes and settings are checked now; a frame's values are checked when it is read."""
+    if not source.exists():
+        raise InputError(f"There are no frames at {source}: it does not exist.", _SOURCES)
+    root, files = (source, list(_walk(source, ()))) if source.is_dir() else (source.parent, [source])
+
+    def named(suffixes: frozenset[str]) -> dict[str, Path]:
+        return {path.relative_to(root).as_posix(): path for path in files if path.suffix.lower() in suffixes}
+
+    if found := named(images.SUFFIXES):
+        frames, skipped = _from_images(found, inputs, preprocess), arrays.SUFFIXES | images.UNREAD_SUFFIXES
+    elif found := named(arrays.SUFFIXES):
+        frames, skipped = _from_arrays(found, inputs, preprocess), images.UNREAD_SUFFIXES
+    else:
+        raise InputError(f"{source} holds no images or arrays that edgekit reads.", _SOURCES)
+    if not frames:
+        raise InputError(f"{source} holds no frames: its arrays are empty.", "Save at least one frame.")
+    if others := list(named(skipped)):
+        frames.warnings.append(f"Left out {len(others)} of the files in {source}, such as {others[0]}.")
+    return frames
+
+
+def _walk(folder: Path, ancestors: tuple[Path, ...]) -> Iterator[Path]:
+    """Files in the same order on every system, without hidden ones. Links are followed, but not in circles."""
+    if (real := folder.resolve()) in ancestors:
+        return
+    try:
+        names = sorted(os.listdir(folder))
+    except OSError as error:
+        raise InputError(f"Cannot list {folder}: {error.strerror}.", "Check its permissions.") from error
+    for path in (folder / name for name in names if not name.startswith(".") and name != "__MACOSX"):
+        yield from _walk(path, (*ancestors, real)) if path.is_dir() else [path]
+
+
+def _from_images(files: dict[str, Path], inputs: Sequence[TensorSpec], preprocess: Preprocess) -> Frames:
+    if len(inputs) != 1:
+        raise InputError(
+            f"The model has {len(inputs)} inputs, and an image can feed only one.",
+            f"Save the frames as an .npz with an array for each of: {', '.join(spec.name for spec in inputs)}.",
+        )
+    name, target = inputs[0].name, ImageInput(inputs[0], preprocess)
+
+    def reader(path: Path) -> Callable[[], Feed]:
+        return lambda: {name: target.tensor(images.read_image(path))}
+
+    adapters = {name: target.adapter} if target.adapter else {}
+    return Frames(list(files), [reader(path) for path in files.values()], adapters, target.warnings())
+
+
+def _from_arrays(files: dict[str, Path], inputs: Sequence[TensorSpec], preprocess: Preprocess) -> Frames:
+    names: list[str] = []
+    readers: list[Callable[[], Feed]] = []
+    for name, path in files.items():
+        stack = arrays.frame_readers(path, inputs)
+        names += [name] if len(stack) == 1 else [f"{name}[{index}]" for index in range(len(stack))]
+        readers += stack
+    ignored = "Arrays are taken in the model's own units, so mean, std, bgr and resize were not applied."
+    return Frames(names, readers, warnings=[ignored] if preprocess != Preprocess() else [])
