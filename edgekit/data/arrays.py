@@ -55,7 +55,7 @@ class _Column:
                 return
         raise InputError(
             f"{stored.path} has shape {stored.shape}, but the input `{spec.name}` takes {spec.shape}.",
-            "Save one frame of the input's shape, or several stacked on a first axis. Arrays are not resized.",
+            "Save one frame of that shape, or a stack of them on a first axis. Arrays are not resized.",
         )
 
     def read(self, index: int) -> Array:
@@ -76,14 +76,14 @@ class _Column:
         return values
 
 
-def _layouts(shape: Shape) -> list[tuple[Shape, Shape | None]]:
+def _layouts(shape: Shape) -> list[tuple[Shape, Shape]]:
     """How a frame may have been saved, likeliest first, with the transposition that restores it."""
     if len(shape) != 4:
-        return [(shape, None)]
+        return [(shape, tuple(range(len(shape))))]
     _, *sample = shape
-    layouts: list[tuple[Shape, Shape | None]] = []
+    layouts: list[tuple[Shape, Shape]] = []
     for batch in (shape[0], 1):  # a lone sample fills a fixed batch
-        layouts.append(((batch, *sample), None))
+        layouts.append(((batch, *sample), (0, 1, 2, 3)))
         # Channels are the smallest axis; elsewhere a match would be a swap of height and width.
         if sample[0] <= min(sample[1:]):
             layouts.append(((batch, *sample[1:], sample[0]), (0, 3, 1, 2)))

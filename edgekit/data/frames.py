@@ -63,7 +63,7 @@ def open_frames(source: Path, inputs: Sequence[TensorSpec], preprocess: Preproce
 
 
 def _walk(folder: Path, ancestors: tuple[Path, ...]) -> Iterator[Path]:
-    """Files in the same order on every system, without hidden ones. Links are followed, but not in circles."""
+    """Visible files, in the same order on every system. Links are followed, but not in circles."""
     if (real := folder.resolve()) in ancestors:
         return
     try:
@@ -78,7 +78,7 @@ def _from_images(files: dict[str, Path], inputs: Sequence[TensorSpec], preproces
     if len(inputs) != 1:
         raise InputError(
             f"The model has {len(inputs)} inputs, and an image can feed only one.",
-            f"Save the frames as an .npz with an array for each of: {', '.join(spec.name for spec in inputs)}.",
+            f"Save an .npz with an array for each of: {', '.join(spec.name for spec in inputs)}.",
         )
     name, target = inputs[0].name, ImageInput(inputs[0], preprocess)
 
