@@ -1,0 +1,83 @@
+"""From the user's graph to a plain one: static shapes, no folded work left, an opset the SDK reads."""
+
+import re
+
+import numpy as np
+import onnx_ir as ir
+from onnx_ir.passes.common import InlinePass, NameFixPass
+
+from edgekit.errors import InputError
+from edgekit.graph.affine import fold_affine
+from edgekit.graph.constants import fold_constants
+from edgekit.graph.editor import Editor
+from edgekit.graph.nodes import attribute, constant, data, is_static, name_of, op_of, shape_of
+from edgekit.graph.opset import lower_opset, raise_opset
+from edgekit.targets import Sdk
+
+WINDOWED = ("Conv", "ConvTranspose", "MaxPool", "AveragePool")
+
+
+def clean(model: ir.Model, sdk: Sdk) -> ir.Model:
+    """A cleaned copy. It shares the original's weights."""
+    model = model.clone()
+    if model.functions:
+        InlinePass()(model)
+    _name_nodes(model)
+    model = raise_opset(model)
+    NameFixPass()(model)
+    _name_nodes(model)
+    fold_constants(model)
+    _refuse_broken_weights(model)
+    lower_opset(model, sdk.max_opset)
+    fold_affine(model)
+    for node in model.graph:
+        if op_of(node) in WINDOWED and is_static(data(node)) and is_static(node.outputs[0]):
+            _spell_out_window(node)
+    used = {node.domain for node in model.graph.all_nodes()} | {""}
+    for domain in model.opset_imports.keys() - used:
+        del model.opset_imports[domain]
+    model.ir_version = sdk.max_ir_version
+    return model
+
+
+def _name_nodes(model: ir.Model) -> None:
+    """TIDL's deny list needs a name for each node, and splits at commas and blanks."""
+    editor, seen = Editor(model), set()
+    for node in model.graph:
+        wanted = re.sub(r"[,\s]", "_", node.name or f"{node.op_type}_{name_of(node.outputs[0])}")
+        if wanted != node.name or wanted in seen:
+            node.name = editor.fresh(wanted)
+        seen.add(name_of(node))
+
+
+def _refuse_broken_weights(model: ir.Model) -> None:
+    for node in model.graph:
+        if op_of(node) in ("Conv", "ConvTranspose", "Gemm", "MatMul", "BatchNormalization", "PRelu"):
+            for values in map(constant, node.inputs):
+                if values is not None and not np.isfinite(values).all():
+                    raise InputError(
+                        f"The weights of {node.op_type} {node.name!r} hold NaN or infinity.",
+                        "Export the model from a checkpoint whose training had not diverged.",
+                    )
+
+
+def _spell_out_window(node: ir.Node) -> None:
+    """State kernel, strides and pads outright, so that no later pass has to work them out."""
+    before, after = shape_of(data(node))[2:], shape_of(node.outputs[0])[2:]
+    rank = len(before)
+    kernel = attribute(node, "kernel_shape") or shape_of(data(node, 1))[2:]
+    strides, dilations = (attribute(node, name, [1] * rank) for name in ("strides", "dilations"))
+    pads, mode = attribute(node, "pads", [0] * 2 * rank), attribute(node, "auto_pad", "NOTSET")
+    if mode.startswith("SAME") or "output_shape" in node.attributes:
+        spans = (np.array(kernel) - 1) * dilations + 1 + attribute(node, "output_padding", 0)
+        dense, sparse = (after, before) if op_of(node) == "ConvTranspose" else (before, after)
+        total = (np.array(sparse) - 1) * strides + spans - dense
+        if (total < 0).any() and op_of(node) == "ConvTranspose":
+            return
+        total = total.clip(0)
+        first = total // 2 if mode == "SAME_UPPER" else total - total // 2
+        pads = [*first.tolist(), *(total - first).tolist()]
+    for name in ("auto_pad", "output_shape"):
+        node.attributes.pop(name, None)
+    for name, values in (("kernel_shape", kernel), ("strides", strides), ("pads", pads)):
+        node.attributes.add(ir.AttrInt64s(name, values))

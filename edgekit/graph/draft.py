@@ -1,0 +1,71 @@
+"""Writing a new graph from front to back."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper
+
+from edgekit.bundle import Array, TensorSpec
+
+
+class Draft:
+    def __init__(self, opsets: Mapping[str, int], reserved: Iterable[str] = ()) -> None:
+        self.opsets = dict(opsets)
+        self._model = onnx.ModelProto(producer_name="edgekit")
+        self._taken = set(reserved)
+        self._stored: set[str] = set()
+
+    def fresh(self, wanted: str) -> str:
+        while wanted in self._taken:
+            wanted += "_"
+        self._taken.add(wanted)
+        return wanted
+
+    def store(self, name: str, values: Array) -> str:
+        if name not in self._stored:
+            self._stored.add(name)
+            self._model.graph.initializer.append(onnx.numpy_helper.from_array(values, name))
+        return name
+
+    def add(self, op: str, operands: Iterable[Any], output: str, name: str = "", **attributes: Any) -> str:
+        """Add a node. An operand is a tensor's name, an array, a float32 number, or None."""
+        inputs = [
+            item or "" if isinstance(item, str | None) else self._operand(item, f"{output}/{k}")
+            for k, item in enumerate(operands)
+        ]
+        self.append(helper.make_node(op, inputs, [output], name, **attributes))
+        return output
+
+    def then(self, op: str, value: str, *operands: Any, **attributes: Any) -> str:
+        """Add a node whose result needs no particular name."""
+        return self.add(op, [value, *operands], self.fresh(f"{value}/{op}"), **attributes)
+
+    def append(self, node: onnx.NodeProto) -> None:
+        self._model.graph.node.append(node)
+
+    def finish(
+        self, inputs: Iterable[TensorSpec], outputs: Iterable[TensorSpec | str], ir_version: int = 10
+    ) -> onnx.ModelProto:
+        graph = self._model.graph
+        graph.name = "subgraph"  # TIDL names its files after the graph
+        graph.input.extend(map(value_info, inputs))
+        graph.output.extend(map(value_info, outputs))
+        self._model.opset_import.extend(helper.make_opsetid(*pair) for pair in self.opsets.items())
+        self._model.ir_version = ir_version
+        return self._model
+
+    def _operand(self, item: Array | float, name: str) -> str:
+        return self.store(
+            self.fresh(name), item if isinstance(item, np.ndarray) else np.array(item, np.float32)
+        )
+
+
+def value_info(tensor: TensorSpec | str) -> onnx.ValueInfoProto:
+    if isinstance(tensor, str):
+        return onnx.ValueInfoProto(name=tensor)
+    shape = None if tensor.shape == (-1,) else [None if size < 0 else size for size in tensor.shape]
+    return helper.make_tensor_value_info(
+        tensor.name, helper.np_dtype_to_tensor_dtype(np.dtype(tensor.dtype)), shape
+    )

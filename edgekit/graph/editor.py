@@ -1,0 +1,93 @@
+"""Editing a graph in place, with every shape kept known and every name unique."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from edgekit.bundle import Array
+from edgekit.graph.inference import infer_types
+from edgekit.graph.nodes import name_of, reads
+
+Operand = ir.Value | Array | Sequence[int] | None
+
+
+class Editor:
+    def __init__(self, model: ir.Model) -> None:
+        self.graph = model.graph
+        self.opset = model.opset_imports[""]
+        self._opsets = model.opset_imports
+        self._taken = {name_of(value) for value in (*self.graph.inputs, *self.graph.initializers.values())}
+        for node in self.graph.all_nodes():
+            self._taken.update([name_of(node), *map(name_of, node.outputs)])
+        self._anchor: ir.Node | None = None
+
+    def at(self, node: ir.Node | None) -> "Editor":
+        """New nodes go before `node` and are named after it; with None they go last."""
+        self._anchor = node
+        return self
+
+    def fresh(self, wanted: str) -> str:
+        name, count = wanted, 1
+        while name in self._taken:
+            count += 1
+            name = f"{wanted}_{count}"
+        self._taken.add(name)
+        return name
+
+    def constant(self, values: Array, name: str) -> ir.Value:
+        tensor = ir.tensor(np.asarray(values, order="C"), name=self.fresh(name))
+        value = ir.Value(name=tensor.name, shape=tensor.shape, type=ir.TensorType(tensor.dtype))
+        value.const_value = tensor
+        self.graph.register_initializer(value)
+        return value
+
+    def add(self, op: str, *operands: Operand, **attributes: Any) -> ir.Value:
+        """Add a node. Lists become int64 constants, and arrays keep their type."""
+        stem = self.fresh(f"{name_of(self._anchor)}/{op}" if self._anchor is not None else op)
+        inputs = [
+            item
+            if item is None or isinstance(item, ir.Value)
+            else self.constant(
+                item if isinstance(item, np.ndarray) else np.array(item, np.int64), f"{stem}/{k}"
+            )
+            for k, item in enumerate(operands)
+        ]
+        while inputs and inputs[-1] is None:
+            inputs.pop()
+        node = ir.node(op, inputs, attributes, name=stem, outputs=[ir.Value(name=self.fresh(f"{stem}/out"))])
+        if self._anchor is None:
+            self.graph.append(node)
+        else:
+            self.graph.insert_before(self._anchor, node)
+        infer_types(node, self._opsets)
+        return node.outputs[0]
+
+    def reduce(self, op: str, value: ir.Value, axes: Sequence[int], keepdims: int) -> ir.Value:
+        if self.opset >= 18 or op == "ReduceSum":
+            return self.add(op, value, axes, keepdims=keepdims)
+        return self.add(op, value, axes=list(axes), keepdims=keepdims)
+
+    def replace(self, old: ir.Value, new: ir.Value) -> None:
+        """Let `new` stand for `old`, under the user's name for it wherever that is possible."""
+        is_spoken_for = new.producer() is None or new.is_graph_output()
+        if is_spoken_for and old.is_graph_output():
+            new, is_spoken_for = self.at(old.producer()).add("Identity", new), False
+        if not is_spoken_for and (old.is_graph_output() or not new.uses()):
+            new.name, old.name = old.name, self.fresh(f"{old.name}/replaced")
+        old.replace_all_uses_with(new, replace_graph_outputs=True)
+
+    def sweep(self) -> None:
+        """Remove the nodes and constants that no output depends on."""
+        needed = set(self.graph.outputs)
+        for node in reversed(list(self.graph)):
+            if needed.isdisjoint(node.outputs):
+                for index in range(len(node.inputs)):
+                    node.replace_input_with(index, None)
+                self.graph.remove(node)
+            else:
+                needed.update(reads(node))
+        for name, value in list(self.graph.initializers.items()):
+            if value not in needed:
+                del self.graph.initializers[name]

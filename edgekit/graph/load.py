@@ -1,0 +1,124 @@
+"""Reading a user's ONNX file, and fixing the sizes of its inputs."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import onnx
+import onnx_ir as ir
+from google.protobuf.message import DecodeError
+
+from edgekit.errors import InputError
+from edgekit.graph.nodes import name_of, shape_of
+
+MAX_BYTES = 1_900_000_000  # one ONNX file holds 2 GB, and TIDL reads no side files
+
+
+def load_model(path: Path) -> ir.Model:
+    """The model with its weights in memory. Initializers are weights, even if listed as inputs."""
+    proto = _parse(path)
+    _load_side_files(proto, path)
+    try:
+        model = ir.from_proto(proto)
+        model.graph.sort()
+    except (ValueError, TypeError, ir.serde.SerdeError) as error:
+        raise InputError(f"{path} is damaged: {error.__cause__ or error}", "Export it again.") from error
+    if "ai.onnx" in model.opset_imports:
+        model.opset_imports[""] = model.opset_imports.pop("ai.onnx")
+    model.opset_imports.setdefault("", 13)
+    for graph in model.graphs():
+        graph.inputs[:] = [value for value in graph.inputs if not value.is_initializer()]
+    model.ir_version = min(max(model.ir_version, 4), 10)
+    return model
+
+
+def fix_shapes(model: ir.Model, shapes: Mapping[str, tuple[int, ...]]) -> list[str]:
+    """Give every input a static shape, and return a note for each batch size that was assumed."""
+    inputs = {name_of(value): value for value in model.graph.inputs}
+    for name in shapes.keys() - inputs.keys():
+        raise InputError(f"The model has no input {name!r}.", f"Its inputs are: {', '.join(inputs)}.")
+    notes = []
+    for name, value in inputs.items():
+        if not isinstance(value.type, ir.TensorType) or value.dtype == ir.DataType.STRING:
+            raise InputError(
+                f"Input {name!r} is not a tensor of numbers.", "Export the model with tensor inputs."
+            )
+        declared = shape_of(value)
+        if name in shapes:
+            _check_shape(value, shapes[name])
+        elif value.shape is None or any(size <= 0 for size in declared[1:]):
+            sizes = [str(size) if size > 0 else "SIZE" if k else "1" for k, size in enumerate(declared)]
+            example = ",".join(sizes) if value.shape else "1,3,H,W"
+            raise InputError(
+                f"Input {name!r} has the free shape {value.shape or '(none stated)'}, and TIDL needs fixed sizes.",
+                f"Give the sizes with --shape {name}={example}.",
+            )
+        elif declared and declared[0] <= 0:
+            notes.append(f"Input {name!r} has a free batch size, which is now 1.")
+        value.shape = ir.Shape(shapes.get(name) or [max(size, 1) for size in declared])
+    # Sizes that the exporter recorded belong to the shapes that it was given.
+    for node in model.graph:
+        for value in node.outputs:
+            value.shape = None
+    return notes
+
+
+def _check_shape(value: ir.Value, wanted: tuple[int, ...]) -> None:
+    declared = (-1,) * len(wanted) if value.shape is None else shape_of(value)
+    fits = len(declared) == len(wanted) and all(
+        new > 0 and (old <= 0 or old == new) for old, new in zip(declared, wanted, strict=True)
+    )
+    if not fits:
+        raise InputError(
+            f"The shape {list(wanted)} does not fit input {value.name!r}, which is {value.shape}.",
+            "Give positive sizes that keep the fixed ones, or export the model at the new size.",
+        )
+
+
+def _parse(path: Path) -> onnx.ModelProto:
+    remedy = "Name an .onnx file, such as torch.onnx.export or tf2onnx writes."
+    try:
+        if path.stat().st_size > MAX_BYTES:
+            raise _too_large(path)
+        content = path.read_bytes()
+    except OSError as error:
+        raise InputError(f"Cannot read the model {path}: {error.strerror}.", remedy) from error
+    try:
+        proto = onnx.ModelProto.FromString(content)
+    except (DecodeError, UnicodeDecodeError):
+        proto = onnx.ModelProto()
+    if not (proto.graph.node and proto.graph.output and proto.opset_import):
+        raise InputError(f"{path} is not an ONNX model: {_what_it_is(content)}.", remedy)
+    return proto
+
+
+def _what_it_is(content: bytes) -> str:
+    signatures = {
+        b"version https://git-lfs": "it is a Git LFS pointer, which `git lfs pull` replaces",
+        b"PK\x03\x04": "it is a zip archive or a PyTorch checkpoint",
+        b"\x1f\x8b": "it is compressed with gzip",
+        b"\x89HDF": "it is a Keras file",
+        b"<": "it is a web page",
+    }
+    for start, meaning in signatures.items():
+        if content[:64].lstrip().startswith(start):
+            return meaning
+    if content[4:8] == b"TFL3":
+        return "it is a TFLite model"
+    return "it is cut short, of another format, or nested too deeply" if content else "it is empty"
+
+
+def _load_side_files(proto: onnx.ModelProto, path: Path) -> None:
+    stored = [tensor for tensor in proto.graph.initializer if tensor.external_data]
+    if sum(int(e.value) for tensor in stored for e in tensor.external_data if e.key == "length") > MAX_BYTES:
+        raise _too_large(path)
+    try:
+        onnx.load_external_data_for_model(proto, str(path.parent.absolute()))
+    except (OSError, ValueError, onnx.checker.ValidationError) as error:
+        raise InputError(
+            f"{path} keeps its weights in a side file that cannot be read: {error}",
+            "Copy the side file next to the model, under the name that it was saved with.",
+        ) from error
+
+
+def _too_large(path: Path) -> InputError:
+    return InputError(f"{path} holds more than 1.9 GB, which TIDL cannot take.", "Use a smaller model.")
