@@ -1,0 +1,128 @@
+"""Run a bundle frame by frame, on TI's host emulator or on a board."""
+
+import math
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from edgekit.bundle import ARTIFACTS, MODEL, SIM, Array, Bundle, Feed, Manifest, TensorSpec
+from edgekit.errors import CheckFailed
+from edgekit.recipe import BoardSettings
+from edgekit.runtime.board import open_slot
+from edgekit.runtime.payload import accelerator_files, cpu_files
+from edgekit.runtime.runner import ACCELERATOR, CPU, Runner, RunnerFailed, start_runner
+from edgekit.runtime.toolchain import Toolchain
+from edgekit.tidl.logs import read_log
+
+_BOARD_SECONDS = 300.0
+_EMULATOR_SECONDS = 3600.0  # it can take minutes over a frame
+_CHECK_BUNDLE = "Run `edgekit verify`, and check that the SDK there is the one given to --sdk."
+
+
+@dataclass(frozen=True)
+class Inference:
+    outputs: Feed
+    seconds: float  # of the run alone, without warm-up or transfer
+
+
+class Session:
+    """A model that a runner has loaded. Results stand only if its `with` block ends without an error."""
+
+    def __init__(self, runner: Runner, manifest: Manifest, *, cpu: bool, timeout: float) -> None:
+        self._runner, self._manifest, self._cpu, self._timeout = runner, manifest, cpu, timeout
+        self._log_read = 0
+
+    def run(self, frame: Feed) -> Inference:
+        """`frame` is in the units of the user's model."""
+        with self._step():
+            reply = self._runner.ask({}, frame if self._cpu else self._manifest.board_feed(frame))
+        if not self._cpu and not any(key.startswith("ts:subgraph_") for key in reply.fields["spans"]):
+            raise CheckFailed(f"{self._runner.where} offloaded nothing: all ran on the CPU.", _CHECK_BUNDLE)
+        outputs = {spec.name: _shaped(reply.arrays, spec) for spec in self._manifest.outputs}
+        return Inference(outputs, reply.fields["seconds"])
+
+    @contextmanager
+    def loaded(self, folder: str, options: Mapping[str, str]) -> Iterator["Session"]:
+        job: dict[str, Any] = {"verb": "infer", "folder": folder, "options": options}
+        if self._cpu:
+            job |= {"provider": CPU, "model": SIM}
+        else:
+            job |= {"provider": ACCELERATOR, "model": MODEL, "artifacts": ARTIFACTS}
+        with self._step():
+            providers = self._runner.ask(job).fields["providers"]
+        if job["provider"] not in providers:
+            raise CheckFailed(f"{self._runner.where} fell back to the CPU.", _CHECK_BUNDLE)
+        yield self
+        with self._step():
+            self._runner.finish()
+        self._check_log(self._runner.process.log)  # it lags behind the replies, and only now is whole
+
+    @contextmanager
+    def _step(self) -> Iterator[None]:
+        """One exchange, within the time limit. An error in the log explains more than a crash does."""
+        try:
+            with self._runner.process.limit(self._timeout):
+                yield
+        except RunnerFailed:
+            self._check_log(self._runner.process.log)
+            raise
+        log = self._runner.process.log
+        start, self._log_read = self._log_read, log.rfind("\n") + 1
+        self._check_log(log[start : self._log_read])
+
+    def _check_log(self, text: str) -> None:
+        if failures := read_log(text).failures:
+            raise CheckFailed(
+                f"{self._runner.where} logged an error: {'; '.join(failures[:3])}", _CHECK_BUNDLE
+            )
+
+
+@contextmanager
+def on_emulator(bundle: Bundle, toolchain: Toolchain) -> Iterator[Session]:
+    files = accelerator_files(bundle)
+    with toolchain.workspace() as space:
+        for name in files:
+            toolchain.host.put(bundle.path / name, str(space.folder / name))
+        session = Session(space.runner, bundle.manifest, cpu=False, timeout=_EMULATOR_SECONDS)
+        with session.loaded(str(space.folder), {"tidl_tools_path": str(space.tools)}):
+            yield session
+
+
+@contextmanager
+def on_board(bundle: Bundle, board: BoardSettings, *, cpu: bool, accept_host_key: bool) -> Iterator[Session]:
+    files = cpu_files(bundle) if cpu else accelerator_files(bundle)
+    with open_slot(bundle, board, accept_host_key=accept_host_key) as slot:
+        if differing := slot.differing(files):
+            raise CheckFailed(
+                f"{slot.host.name} does not hold this bundle. Missing or different in {slot.folder}: "
+                f"{', '.join(differing)}.",
+                f"Run `edgekit deploy{' --cpu' if cpu else ''}` first.",
+            )
+        with start_runner(
+            slot.host, ["sudo", "-n", board.python] if board.sudo else [board.python]
+        ) as runner:
+            session = Session(runner, bundle.manifest, cpu=cpu, timeout=_BOARD_SECONDS)
+            with session.loaded(slot.folder, {}):
+                yield session
+
+
+def _shaped(outputs: Feed, spec: TensorSpec) -> Array:
+    """TIDL pads shapes with axes of size 1. Any other difference is a wrong result."""
+    if spec.name not in outputs:
+        raise CheckFailed(f"The run gave no output named {spec.name!r}.", "Compile and deploy again.")
+    array = outputs[spec.name]
+    if -1 in spec.shape:
+        extra = max(array.ndim - len(spec.shape), 0)
+        shape = array.shape[extra:]
+        fits = math.prod(array.shape[:extra]) == 1 and len(shape) == len(spec.shape)
+        fits = fits and all(wanted in (-1, size) for wanted, size in zip(spec.shape, shape, strict=True))
+    else:
+        shape = spec.shape
+        fits = [size for size in array.shape if size != 1] == [size for size in shape if size != 1]
+    if not fits:
+        raise CheckFailed(
+            f"Output {spec.name!r} came back as {list(array.shape)}, and the model gives {list(spec.shape)}.",
+            _CHECK_BUNDLE,
+        )
+    return array.reshape(shape)

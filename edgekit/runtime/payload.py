@@ -1,0 +1,52 @@
+"""The files of a bundle that a run needs, each with its SHA-256."""
+
+from collections.abc import Iterable
+from pathlib import PurePosixPath
+
+from edgekit.bundle import ARTIFACTS, MANIFEST, MODEL, PARAMS, SIM, Bundle, sha256
+from edgekit.errors import CheckFailed
+from edgekit.targets import find_sdk
+
+
+def accelerator_files(bundle: Bundle) -> dict[str, str]:
+    if not bundle.manifest.compiled:
+        raise CheckFailed(
+            f"{bundle.path} is not compiled, so it cannot run on the accelerator.",
+            "Compile it with TI's tools, or pass --cpu to run sim.onnx on the board's Arm cores.",
+        )
+    listed = bundle.manifest.files
+    return _intact(bundle, [MODEL, *(name for name in listed if name.startswith(f"{ARTIFACTS}/"))])
+
+
+def cpu_files(bundle: Bundle) -> dict[str, str]:
+    import onnx
+
+    if SIM not in bundle.manifest.files:
+        raise CheckFailed(f"{bundle.path} has no {SIM} for --cpu to run.", "Compile with --method static.")
+    hashes, sdk = _intact(bundle, [SIM]), find_sdk(bundle.manifest.sdk)
+    imports = onnx.load(bundle.path / SIM, load_external_data=False).opset_import
+    opset = max((entry.version for entry in imports if entry.domain in ("", "ai.onnx")), default=0)
+    if opset > sdk.max_opset:
+        raise CheckFailed(
+            f"{SIM} has opset {opset}, and the onnxruntime of SDK {sdk.name} loads up to {sdk.max_opset}.",
+            "Leave out --cpu, or compile in 8 bits: simulating 16-bit layers takes opset 21.",
+        )
+    return hashes
+
+
+def deployed_files(bundle: Bundle, *, cpu: bool) -> dict[str, str]:
+    """A compiled bundle goes with its sim.onnx, so that one deploy serves both kinds of run."""
+    hashes = cpu_files(bundle) if cpu else {}
+    if bundle.manifest.compiled or not cpu:
+        hashes |= accelerator_files(bundle)
+        hashes |= _intact(bundle, {PARAMS, SIM} & bundle.manifest.files.keys())
+    return hashes
+
+
+def _intact(bundle: Bundle, names: Iterable[str]) -> dict[str, str]:
+    hashes = {name: bundle.manifest.files.get(name, "") for name in sorted(names)}
+    for name, digest in hashes.items():
+        file = bundle.path / name
+        if ".." in PurePosixPath(name).parts or not file.is_file() or sha256(file) != digest:
+            raise CheckFailed(f"{file} is missing or differs from the manifest.", "Compile again.")
+    return hashes | {MANIFEST: sha256(bundle.path / MANIFEST)}
