@@ -6,6 +6,7 @@ from typing import Any
 import yaml
 
 from edgekit.bundle import ARTIFACTS, MODEL, PARAMS, Manifest, TensorSpec
+from edgekit.data.preprocess import LETTERBOX_GREY
 
 _ONNX_TYPES = {"float32": "float", "float64": "double"}
 
@@ -71,5 +72,5 @@ def _preprocess(manifest: Manifest) -> dict[str, Any]:
         "data_layout": "NCHW" if axis == 1 else "NHWC",
         "reverse_channels": settings.bgr,
         "resize_with_pad": settings.resize == "letterbox",
-        "pad_color": 0,
+        "pad_color": LETTERBOX_GREY,
     }

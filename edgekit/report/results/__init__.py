@@ -1,0 +1,1 @@
+"""What each verb returns. The fields are the keys of `--json`."""

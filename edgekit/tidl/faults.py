@@ -1,0 +1,43 @@
+"""What can be wrong with compiled artifacts. The codes are stable; docs/faults.md explains them."""
+
+from dataclasses import dataclass, field
+
+_RESTORE = "Copy the whole folder again from where it was compiled, or compile again."
+REMEDIES = {
+    "not-compiled": "Install TI's TIDL tools, and run `edgekit compile --toolchain TOOLS_DIR`.",
+    "file-missing": _RESTORE,
+    "file-changed": _RESTORE,
+    "file-damaged": _RESTORE,
+    "no-artifacts": "Name a bundle or TIDL's artifacts_folder. If this is one, look in the compiler's log.",
+    "calibration-unfinished": (
+        "Run as many frames as advanced_options:calibration_frames (20 by default), "
+        "or use `edgekit compile`, which sets it."
+    ),
+    "nothing-offloaded": "Look in the compiler's log for the operators that TIDL refused.",
+    "net-missing": _RESTORE,
+    "io-missing": _RESTORE,
+    "truncated": _RESTORE,
+    "leftover-files": "Remove them, or compile into an empty folder.",
+    "float-net": "Compile with tensor_bits 8 or 16, and let calibration finish.",
+    "wrong-bits": "Compile again with the tensor_bits that you want.",
+    "wrong-device": "Compile with TI's tools for the TDA4VM (also called J721E and AM68PA).",
+    "no-memory-plan": "Check that ti_cnnperfsim.out is among TI's tools and runs, then compile again.",
+    "release-mismatch": "Compile into an empty folder, with the tools of the board's SDK and a matching --sdk.",
+    "wrong-model": "Compile this model again, or put back the model that was compiled.",
+}
+
+
+@dataclass(frozen=True)
+class Fault:
+    code: str
+    message: str
+    remedy: str
+
+
+@dataclass
+class Findings:
+    faults: list[Fault] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    def fault(self, code: str, message: str) -> None:
+        self.faults.append(Fault(code, message, REMEDIES[code]))

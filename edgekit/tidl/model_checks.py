@@ -1,0 +1,65 @@
+"""Checks that artifacts fit the ONNX model beside them."""
+
+import math
+from collections.abc import Iterable
+from pathlib import Path
+
+import onnx
+from google.protobuf.message import DecodeError
+
+from edgekit.tidl.artifact_checks import Artifacts
+from edgekit.tidl.artifacts import NET_SUFFIX, NetHeader
+from edgekit.tidl.faults import Findings
+
+_WEIGHTED = ("Conv", "ConvTranspose", "Gemm", "MatMul")
+_LARGEST_OVERHEAD = 8 << 20  # of a net.bin beyond its weights; published files have under 4 MiB
+
+
+def check_model(path: Path, artifacts: Artifacts, findings: Findings) -> None:
+    if artifacts.metadata is None or not artifacts.subgraphs:
+        return
+    try:
+        graph = onnx.load(path, format="protobuf", load_external_data=False).graph
+    except DecodeError:
+        findings.fault("file-damaged", f"{path.name} is not an ONNX model.")
+        return
+    boundaries = artifacts.metadata.subgraphs
+    ends = [name for boundary in boundaries for name in boundary.outputs]
+    produced = {name for node in graph.node for name in node.output}
+    if absent := [name for name in ends if name not in produced]:
+        findings.fault(
+            "wrong-model", f"The artifacts compute {absent[0]!r}, which {path.name} does not have."
+        )
+        return
+    sizes = {tensor.name: math.prod(tensor.dims) for tensor in graph.initializer}
+    for boundary, subgraph in zip(boundaries, artifacts.subgraphs, strict=True):
+        nodes = _between(graph, boundary.inputs, boundary.outputs)
+        weights = {name for node in nodes if node.op_type in _WEIGHTED for name in node.input[1:2]}
+        if subgraph.net:
+            count = sum(sizes.get(name, 0) for name in weights)
+            _check_size(subgraph.name + NET_SUFFIX, subgraph.net, count, findings)
+    needed = [name for boundary in boundaries for name in boundary.inputs]
+    if on_arm := _between(graph, ends, needed + [output.name for output in graph.output]):
+        shown = ", ".join(f"{node.name or node.output[0]} ({node.op_type})" for node in on_arm[:8])
+        more = f" and {len(on_arm) - 8} more" if len(on_arm) > 8 else ""
+        findings.notes.append(f"Outside the subgraphs in {path.name}: {shown}{more}.")
+
+
+def _between(graph: onnx.GraphProto, starts: Iterable[str], ends: Iterable[str]) -> list[onnx.NodeProto]:
+    """The nodes that compute `ends` from `starts`. Names serve where TIDL's node indices cannot."""
+    known = {*starts, ""}
+    needed, nodes = set(ends) - known, []
+    for node in reversed(graph.node):
+        if node.op_type not in ("Constant", "Shape") and needed.intersection(node.output):
+            nodes.append(node)
+            needed |= set(node.input) - known
+    return nodes[::-1]
+
+
+def _check_size(name: str, net: NetHeader, weights: int, findings: Findings) -> None:
+    sizes = f"{name} has {net.size:,} bytes for {weights:,} weights"
+    # Size points to float only where 16-bit weights and the overhead together could not explain it.
+    if net.least_size <= net.size < weights * net.bits // 8:
+        findings.fault("truncated", f"{sizes} of {net.bits} bits.")
+    elif net.bits < 32 and net.size >= 4 * weights > 2 * _LARGEST_OVERHEAD:
+        findings.fault("float-net", f"{sizes}: the size of float, though its header says {net.bits} bits.")

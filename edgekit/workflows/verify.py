@@ -1,0 +1,34 @@
+from edgekit.errors import InputError
+from edgekit.recipe import PathLike, load_recipe, override, required
+from edgekit.report.results.verify import VerifyResult
+from edgekit.tidl.verification import verify_folder
+
+__all__ = ["VerifyResult", "verify"]
+
+
+def verify(
+    bundle: PathLike | None = None, *, bits: int | None = None, config: PathLike | None = None
+) -> VerifyResult:
+    """Check that a bundle, or any folder of TIDL artifacts, is whole and fit for a TDA4VM.
+
+    `bits` is the width to insist on; a bundle's default is the one that it was compiled for.
+    """
+    if bits not in (None, 8, 16):
+        raise InputError(f"`bits` is {bits!r}.", "Make it 8 or 16.")
+    path = required(override(load_recipe(config), bundle=bundle).bundle, "bundle", "BUNDLE", "bundle")
+    artifacts, findings = verify_folder(path, bits)
+    offloaded = None if artifacts.nodes is None else {node for part in artifacts.nodes for node in part}
+    total = artifacts.metadata.total_nodes if artifacts.metadata else None
+    if offloaded and total and total > len(offloaded):
+        findings.notes.insert(0, f"Partial offload: {total - len(offloaded)} node(s) run on the Arm cores.")
+    return VerifyResult(
+        ok=not findings.faults,
+        path=path,
+        bits=max((net.bits for net in artifacts.nets), default=None),
+        sdk=artifacts.sdk.name if artifacts.sdk else None,
+        subgraphs=len(artifacts.nodes or artifacts.subgraphs),
+        offloaded_nodes=None if offloaded is None else len(offloaded),
+        total_nodes=total,
+        faults=tuple(findings.faults),
+        notes=tuple(findings.notes),
+    )

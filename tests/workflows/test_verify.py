@@ -1,0 +1,150 @@
+import json
+import random
+import re
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from click.testing import CliRunner
+
+from edgekit import InputError, verify
+from edgekit.cli import cli
+from edgekit.tidl.artifacts import read_io
+from edgekit.tidl.faults import REMEDIES
+from tests.support.tidl_files import write_artifacts, write_bundle, write_io, write_model, write_net
+
+ROOT = Path(__file__).parents[2]
+REAL = ROOT.parent / "shared/artifacts"
+NET, IO = "s_tidl_net.bin", "s_tidl_io_1.bin"
+real = pytest.mark.skipif(not REAL.is_dir(), reason="needs real artifacts")
+
+
+def codes(folder, **options):
+    result = verify(folder, **options)
+    assert result.ok == (not result.faults)
+    return [fault.code for fault in result.faults]
+
+
+@real
+@pytest.mark.parametrize(
+    ("name", "faults", "facts", "note"),
+    [
+        ("alike-16bit", [], (16, 2, 44, 45), "(Split)"),
+        ("alike-16bit/artifacts", [], (16, 2, 44, 45), "1 node(s) run on the Arm"),
+        ("deeplab-8bit-tflite", [], (8, 1, 81, None), ".tflite, is absent"),
+        ("east-8bit-sdk9-partial", ["net-missing"], (8, 2, 120, 121), "1 node(s)"),
+        ("fcnn-8bit-sdk9-partial", ["net-missing"] * 2, (8, 3, 18, 22), "4 node(s)"),
+        ("midas-am62a-no-netbin", ["wrong-device", "net-missing"], (None, 1, 196, 196), "is absent"),
+    ],
+)
+def test_real_artifacts(name, faults, facts, note):
+    result = verify(REAL / name)
+    assert codes(REAL / name) == faults
+    assert (result.bits, result.subgraphs, result.offloaded_nodes, result.total_nodes) == facts
+    assert note in " ".join(result.notes)
+
+
+@real
+def test_a_real_io_file_agrees_with_its_param_yaml():
+    io = read_io(REAL / "midas-am62a-no-netbin/artifacts/983_tidl_io_1.bin")
+    assert [(t.shape, t.dtype) for t in io.inputs + io.outputs] == [
+        ((1, 3, 256, 256), "uint8"),
+        ((1, 1, 256, 256), "float32"),
+    ]
+
+
+@real
+@pytest.mark.parametrize("name", ["alike-16bit", "deeplab-8bit-tflite"])
+def test_real_nets_cut_in_half(name, tmp_path):
+    for path in (REAL / name / "artifacts").iterdir():
+        data = path.read_bytes()
+        (tmp_path / path.name).write_bytes(data[: len(data) // 2] if path.name.endswith("net.bin") else data)
+    assert codes(tmp_path) == ["truncated"] * len(list(tmp_path.glob("*net.bin")))
+
+
+def only_in_temp_dir(folder):
+    (folder / "tempDir").mkdir()
+    for name in (NET, IO):
+        shutil.move(folder / name, folder / "tempDir")
+
+
+@pytest.mark.parametrize(
+    ("damage", "expected"),
+    [
+        (lambda f: write_net(f / NET, device=0x100), []),
+        (lambda f: write_net(f / NET, version=0x20260423), []),
+        (lambda f: write_net(f / NET, device=2), ["wrong-device"]),
+        (lambda f: write_net(f / NET, weight_bytes=4, plan=0), ["float-net", "no-memory-plan"]),
+        (lambda f: write_net(f / NET, weight_bytes=2), ["wrong-bits"]),
+        (lambda f: write_net(f / NET, size=900), ["truncated"]),
+        (lambda f: write_net(f / "old_tidl_net.bin"), ["leftover-files"]),
+        (lambda f: (f / NET).write_bytes(b""), ["file-damaged"]),
+        (lambda f: (f / NET).write_bytes(bytes(4000)), ["file-damaged"]),
+        (lambda f: (f / NET).unlink(), ["net-missing"]),
+        (lambda f: (f / IO).unlink(), ["io-missing"]),
+        (lambda f: (f / IO).write_bytes(bytes(378392)), ["file-damaged"]),
+        (lambda f: write_io(f / IO, 37256), ["release-mismatch"]),
+        (lambda f: write_io(f / IO, 100_000), ["truncated"]),
+        (lambda f: (f / "allowedNode.txt").unlink(), ["file-missing"]),
+        (lambda f: (f / "allowedNode.txt").write_text("0\n"), ["nothing-offloaded"]),
+        (lambda f: (f / "allowedNode.txt").write_text("1\n5\n0\n"), ["file-damaged"]),
+        (lambda f: (f / "allowedNode.txt").write_text("2 1 0 1 1"), ["file-damaged"]),
+        (only_in_temp_dir, ["calibration-unfinished"]),
+        (lambda f: [path.unlink() for path in f.iterdir()], ["no-artifacts"]),
+        (lambda f: write_model(write_artifacts(f, output="z") / "m.onnx", 0), ["wrong-model"]),
+        (lambda f: write_model(f / "m.onnx", np.zeros(5000), "MatMul"), ["truncated"]),
+    ],
+)
+def test_each_damage_has_its_code(damage, expected, tmp_path):
+    damage(write_artifacts(tmp_path))
+    assert codes(tmp_path, bits=8) == expected
+
+
+def test_size_points_to_float_only_beyond_any_overhead(tmp_path):
+    write_model(write_artifacts(tmp_path) / "m.onnx", np.zeros(4_500_000), "MatMul")
+    write_net(tmp_path / NET, size=12_000_000)
+    assert codes(tmp_path) == []
+    write_net(tmp_path / NET, size=18_100_000)
+    assert codes(tmp_path) == ["float-net"]
+
+
+def test_cut_and_garbled_files_never_raise(tmp_path):
+    rng, seen = random.Random(0), set()
+    for _ in range(200):
+        path = rng.choice(sorted(write_artifacts(tmp_path).iterdir()))
+        data = bytearray(path.read_bytes())
+        for _ in range(4):
+            data[rng.randrange(min(len(data), 72))] = rng.randrange(256)
+        path.write_bytes(data[: rng.choice([len(data), rng.randrange(len(data))])])
+        seen.update(codes(tmp_path))
+    assert {"file-damaged", "truncated"} <= seen
+
+
+def test_a_bundle_is_held_to_its_manifest(tmp_path):
+    assert codes(write_bundle(tmp_path, compiled=True)) == []
+    (tmp_path / "sim.onnx").unlink()
+    write_net(tmp_path / "artifacts" / NET, version=0x20240401)
+    write_io(tmp_path / "artifacts" / IO, 93976)
+    assert codes(tmp_path) == ["file-changed", "file-changed", "file-missing", "release-mismatch"]
+
+
+@pytest.mark.parametrize("name", ["manifest.json", "absent"])
+def test_a_damaged_manifest_or_missing_folder_is_bad_input(name, tmp_path):
+    (write_bundle(tmp_path, compiled=True) / "manifest.json").write_text("{")
+    with pytest.raises(InputError, match="damaged" if name == "manifest.json" else "not a folder"):
+        verify(tmp_path if name == "manifest.json" else tmp_path / name)
+
+
+@pytest.mark.parametrize(("compiled", "exit_code", "faults"), [(True, 0, []), (False, 1, ["not-compiled"])])
+def test_command(compiled, exit_code, faults, tmp_path):
+    run = CliRunner().invoke(
+        cli, ["verify", str(write_bundle(tmp_path, compiled=compiled)), "--bits=8", "--json"]
+    )
+    assert run.exit_code == exit_code
+    assert [fault["code"] for fault in json.loads(run.stdout)["faults"]] == faults
+
+
+def test_the_docs_list_every_code():
+    page = (ROOT / "docs/faults.md").read_text(encoding="utf-8")
+    assert set(re.findall(r"^\| `([a-z-]+)`", page, re.MULTILINE)) == set(REMEDIES)
