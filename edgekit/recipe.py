@@ -1,10 +1,10 @@
 """What to build and where to run it: `edgekit.toml`, overridden by flags."""
 
 import difflib
-import math
 import os
+import sys
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, is_dataclass, replace
 from pathlib import Path
 from types import NoneType, UnionType
@@ -20,6 +20,12 @@ PathLike = str | os.PathLike[str]
 Method = Literal["static", "tidl"]
 Resize = Literal["stretch", "crop", "letterbox"]
 T = TypeVar("T")
+
+_RANGES: dict[str, tuple[Callable[[float], bool], str]] = {
+    "timeout": (lambda value: value > 0, "greater than 0"),
+    "max_mad": (lambda value: value >= 0, "0 or more"),
+    "port": (lambda value: 0 < value < 65536, "a number from 1 to 65535"),
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -105,7 +111,7 @@ def required(value: T | None, what: str, flag: str, key: str) -> T:
 
 def parse(kind: type[T], table: object, source: str, folder: Path = Path()) -> T:
     """Build a dataclass from plain values, refusing unknown keys and wrong types."""
-    parsed: T = _Reader(source, folder).read(kind, table, "")
+    parsed: T = _Reader(source, folder, portable=True).read(kind, table, "")
     return parsed
 
 
@@ -113,6 +119,7 @@ def parse(kind: type[T], table: object, source: str, folder: Path = Path()) -> T
 class _Reader:
     source: str
     folder: Path
+    portable: bool = False  # a file may come from Windows, with backslashes in its paths
 
     def read(self, kind: Any, value: Any, key: str) -> Any:
         origin, arguments = get_origin(kind), get_args(kind)
@@ -131,31 +138,33 @@ class _Reader:
             return tuple(self.read(arguments[0], item, key) for item in items)
         if origin is dict or is_dataclass(kind):
             if not isinstance(value, Mapping):
-                raise self._wrong(key, value, "a table")
+                raise self._wrong(
+                    key, value, "a table, such as [boards.NAME]" if kind is BoardSettings else "a table"
+                )
             prefix = f"{key}." if key else ""
             if origin is dict:
                 return {name: self.read(arguments[1], item, prefix + name) for name, item in value.items()}
             return self._table(kind, value, prefix)
-        return self._scalar(kind, value.item() if hasattr(value, "item") else value, key)
+        scalar = self._scalar(kind, value.item() if hasattr(value, "item") else value, key)
+        rule = _RANGES.get(key.rpartition(".")[2])
+        if rule and kind in (int, float) and not rule[0](scalar):
+            raise self._wrong(key, value, rule[1])
+        return scalar
 
     def _table(self, kind: Any, table: Mapping[str, Any], prefix: str) -> Any:
         hints = get_type_hints(kind)
         for name in table:
             if name not in hints:
-                close = difflib.get_close_matches(name, hints, 1)
-                raise InputError(
-                    f"Unknown key `{prefix}{name}` in {self.source}.",
-                    f"Did you mean `{close[0]}`?" if close else f"The keys here are: {', '.join(hints)}.",
-                )
+                raise InputError(f"Unknown key `{prefix}{name}` in {self.source}.", _advice(name, kind))
         try:
             return kind(**{name: self.read(hints[name], item, prefix + name) for name, item in table.items()})
         except TypeError as error:
             raise InputError(f"{self.source} is incomplete: {error}.", "Write the file again.") from error
 
     def _scalar(self, kind: type, value: Any, key: str) -> Any:
-        if kind is Path and isinstance(value, str | os.PathLike):
-            return self.folder / Path(value).expanduser()
-        if kind is float and type(value) in (int, float) and math.isfinite(value):
+        if kind is Path and isinstance(value, str | os.PathLike) and value != "":
+            return self._path(os.fspath(value), key)
+        if kind is float and type(value) in (int, float) and abs(value) <= sys.float_info.max:
             return float(value)
         if kind is str and isinstance(value, os.PathLike):
             return os.fspath(value)
@@ -166,5 +175,26 @@ class _Reader:
         names = {bool: "true or false", int: "a whole number", float: "a finite number", Path: "a path"}
         raise self._wrong(key, value, names.get(kind, "text"))
 
+    def _path(self, text: str, key: str) -> Path:
+        if self.portable and min(text) < " ":  # "C:\new" holds a line break
+            raise self._wrong(key, text, "a path in 'single quotes', which keep backslashes")
+        if self.portable and not os.path.exists(self.folder / text):
+            text = text.replace("\\", "/")
+        return self.folder / os.path.expanduser(text)
+
     def _wrong(self, key: str, value: object, wanted: str) -> InputError:
         return InputError(f"`{key}` in {self.source} is {value!r}.", f"Make it {wanted}.")
+
+
+def _advice(key: str, table: type) -> str:
+    """What to do about a key that `table` does not have."""
+    places: dict[type, str] = {Recipe: "above the first table", BoardSettings: "under [boards.NAME]"}
+    for name, kind in get_type_hints(Recipe).items():
+        if isinstance(kind, type) and is_dataclass(kind):
+            places[kind] = f"under [{name}]"
+    homes = [place for kind, place in places.items() if key in get_type_hints(kind)]
+    if homes and table in places:
+        return f"Move it {' or '.join(homes)}."
+    keys = list(get_type_hints(table))
+    close = difflib.get_close_matches(key, keys, 1)
+    return f"Did you mean `{close[0]}`?" if close else f"The keys here are: {', '.join(keys)}."
