@@ -2,11 +2,11 @@
 
 import click
 
-from edgekit.cli import compile, demo, deploy, init
+from edgekit.cli import compile, demo, deploy, eval, init, verify
 
 cli = click.Group(
     "edgekit",
-    commands=[compile.command, demo.command, init.command, deploy.command],
+    commands=[compile.command, verify.command, eval.command, demo.command, init.command, deploy.command],
     help="Get a model onto TI's TDA4VM with its accuracy intact, and prove it.",
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )

@@ -74,7 +74,7 @@ def check_artifacts(
     if not present and (folder / TEMP_DIR).is_dir() and _subgraph_names(folder / TEMP_DIR):
         findings.fault(
             "calibration-unfinished",
-            f"There are .bin files only in {TEMP_DIR}: the compile stopped before its last calibration frame.",
+            f"There are .bin files only in {TEMP_DIR}: calibration never reached its last frame.",
         )
         return Artifacts(tuple(Subgraph(name, None, None) for name in names), nodes, metadata)
     if nodes is not None and len(nodes) != len(names):
@@ -135,7 +135,7 @@ def _check_io_size(path: Path, sdk: Sdk | None, findings: Findings) -> None:
     if sdk and sdk.io_size and size != sdk.io_size:
         findings.fault(
             "truncated" if size < sdk.io_size and size not in IO_SIZES else "release-mismatch",
-            f"{path.name} has {size:,} bytes; SDK {sdk.name}, which wrote its net.bin, needs {sdk.io_size:,}.",
+            f"{path.name} has {size:,} bytes; its net is from SDK {sdk.name}, which needs {sdk.io_size:,}.",
         )
     elif size < min(IO_SIZES):
         findings.fault("truncated", f"{path.name} has only {size:,} bytes.")

@@ -22,7 +22,7 @@ REMEDIES = {
     "wrong-bits": "Compile again with the tensor_bits that you want.",
     "wrong-device": "Compile with TI's tools for the TDA4VM (also called J721E and AM68PA).",
     "no-memory-plan": "Check that ti_cnnperfsim.out is among TI's tools and runs, then compile again.",
-    "release-mismatch": "Compile into an empty folder, with the tools of the board's SDK and a matching --sdk.",
+    "release-mismatch": "Compile into an empty folder, with the board's SDK as both tools and --sdk.",
     "wrong-model": "Compile this model again, or put back the model that was compiled.",
 }
 

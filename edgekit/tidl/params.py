@@ -66,8 +66,8 @@ def _preprocess(manifest: Manifest) -> dict[str, Any]:
         return {}
     height, width = shape[2:] if axis == 1 else shape[1:3]
     return {
-        # One number scales the shorter side to it, and keeps the aspect ratio.
-        "resize": max(height, width) if settings.resize == "crop" else [height, width],
+        # One number scales the shorter side, keeping the aspect ratio. A crop keeps 7/8, as in 224 of 256.
+        "resize": max(height, width) * 8 // 7 if settings.resize == "crop" else [height, width],
         "crop": [height, width],
         "data_layout": "NCHW" if axis == 1 else "NHWC",
         "reverse_channels": settings.bgr,

@@ -1,0 +1,72 @@
+"""Runs frames through the float model and a quantized one, and sums up how they differ."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from edgekit.bundle import Array, Feed, Manifest, TensorSpec
+from edgekit.errors import CheckFailed, InputError
+from edgekit.metrics import Difference
+from edgekit.progress import tracked
+
+TimedRun = Callable[[Feed], tuple[Feed, float]]  # a frame's outputs, and the seconds that they took
+_GRID_TOLERANCE = 0.05  # of a pixel level; float32 noise stays far below it
+
+
+@dataclass
+class OutputComparison:
+    spec: TensorSpec
+    difference: Difference = field(default_factory=Difference)
+    only_zeros: bool = True
+    resized_frames: int = 0  # where a size that depends on the data differed, so nothing was compared
+
+    def add(self, expected: Array, actual: Array) -> None:
+        if actual.shape == expected.shape:
+            self.difference += Difference.between(expected, actual)
+            self.only_zeros &= not actual.any()
+        elif -1 in self.spec.shape:
+            self.resized_frames += 1
+        else:
+            raise CheckFailed(
+                f"Output {self.spec.name} came back as {list(actual.shape)}, not {list(expected.shape)}.",
+                "Compile and deploy again: what ran does not fit this model.",
+            )
+
+
+@dataclass
+class Comparison:
+    outputs: list[OutputComparison]
+    seconds: list[float] = field(default_factory=list)
+    off_grid_frames: int = 0
+
+    @property
+    def total(self) -> Difference:
+        return sum((output.difference for output in self.outputs), Difference())
+
+
+def compare(
+    manifest: Manifest, frames: Sequence[Feed], reference: Callable[[Feed], Feed], candidate: TimedRun
+) -> Comparison:
+    comparison = Comparison([OutputComparison(spec) for spec in manifest.outputs])
+    for index, frame in enumerate(tracked(frames, "Evaluating", len(frames))):
+        expected = reference(frame)
+        actual, seconds = candidate(frame)
+        for output in comparison.outputs:
+            name = output.spec.name
+            if np.isnan(expected[name]).any():
+                raise InputError(
+                    f"The float model itself gives NaN in {name} on frame {index + 1}.",
+                    "Check that frame, and that its values are in the model's units.",
+                )
+            output.add(expected[name], actual[name])
+        comparison.seconds.append(seconds)
+        comparison.off_grid_frames += _off_grid(manifest, frame)
+    return comparison
+
+
+def _off_grid(manifest: Manifest, frame: Feed) -> bool:
+    return any(
+        np.abs(adapter.unrounded(frame[name]) - adapter.pixels(frame[name])).max() > _GRID_TOLERANCE
+        for name, adapter in manifest.adapters.items()
+    )

@@ -1,0 +1,34 @@
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class OutputResult:
+    name: str
+    mad: float
+    max_abs: float
+    sqnr_db: float  # infinite where the output equals float
+
+
+@dataclass(frozen=True)
+class Latency:
+    median_ms: float
+    max_ms: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class EvalResult:
+    ok: bool
+    bundle: Path
+    on: Literal["sim", "emulator", "board", "board-cpu"]
+    measured_on: str  # `on`, in words
+    data: Path
+    frames: int
+    mad: float
+    max_mad: float | None
+    outputs: tuple[OutputResult, ...]
+    latency: Latency | None  # only ever from a board
+    host_time: Latency | None  # of a simulation or emulation, which says nothing about the chip
+    failures: tuple[str, ...]
+    warnings: tuple[str, ...]
