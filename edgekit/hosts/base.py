@@ -44,11 +44,15 @@ class Process(ABC):
         """End the command from any thread, and release whoever waits for it."""
 
     @abstractmethod
-    def _close_and_wait(self) -> int: ...
+    def close_stdin(self) -> None: ...
+
+    @abstractmethod
+    def _status(self) -> int: ...
 
     def wait(self) -> int:
         """Close stdin and return the exit status, which is negative after a signal."""
-        status = self._close_and_wait()
+        self.close_stdin()
+        status = self._status()
         self._drain.join(_DRAIN_SECONDS)
         return status
 
@@ -109,5 +113,6 @@ class Host(ABC):
 
     def run(self, command: Sequence[str], *, timeout: float = 120) -> Completed:
         with self.start(command) as process, process.limit(timeout):
+            process.close_stdin()
             output = process.stdout.read()
             return Completed(process.wait(), output.decode(errors="replace"), process.log)

@@ -76,9 +76,11 @@ class _LocalProcess(Process):
             elif self._guard.returncode is None:
                 self._guard.communicate(b"\n")
 
-    def _close_and_wait(self) -> int:
+    def close_stdin(self) -> None:
         with suppress(OSError):
             self._stdin.close()
+
+    def _status(self) -> int:
         return self._child.wait()
 
     def _end_orphans(self) -> None:

@@ -73,6 +73,6 @@ def _keys(endpoint: Endpoint) -> Iterator[paramiko.PKey]:
 
 def _load(file: Path, passphrase: bytes | None) -> paramiko.PKey | None:
     try:
-        return paramiko.PKey.from_path(file, passphrase)
-    except (paramiko.SSHException, paramiko.UnknownKeyType, TypeError, ValueError, OSError):
+        return paramiko.PKey.from_path(file, passphrase)  # type: ignore[arg-type]  # bytes suit every version
+    except (paramiko.SSHException, paramiko.pkey.UnknownKeyType, TypeError, ValueError, OSError):
         return None

@@ -35,7 +35,7 @@ def connect(name: str, endpoint: Endpoint, *, accept_host_key: bool) -> Iterator
     except (OSError, UnicodeError) as error:
         raise EnvironmentFault(
             f"Cannot reach {where}: {getattr(error, 'strerror', None) or error}.",
-            "Check that the board is on and on the network, and its address in edgekit.toml or ~/.ssh/config.",
+            "Check that the board is on, the network, and its address in edgekit.toml or ~/.ssh/config.",
         ) from error
     link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     with closing(link), closing(paramiko.Transport(link)) as transport:
@@ -97,11 +97,13 @@ class SshHost(Host):
             command = ["env", *(f"{key}={value}" for key, value in env.items()), *command]
         try:
             channel = self._transport.open_session(timeout=_STALL_SECONDS)
-            channel.exec_command("exec " + shlex.join(command))
+            process = _SshProcess(self.name, self._transport, channel)
+            with process.limit(_STALL_SECONDS):
+                channel.exec_command("exec " + shlex.join(command))
         except _BROKEN as error:
             raise _connection_lost(self.name) from error
         try:
-            yield _SshProcess(self.name, self._transport, channel)
+            yield process
         finally:
             with suppress(*_BROKEN):
                 channel.close()
@@ -119,10 +121,8 @@ class SshHost(Host):
 class _SshProcess(Process):
     def __init__(self, host: str, transport: paramiko.Transport, channel: paramiko.Channel) -> None:
         self._transport, self._channel = transport, channel
-        stdout, stderr = (
-            io.BufferedReader(_Stream(read), _PACKET) for read in (channel.recv, channel.recv_stderr)
-        )
-        super().__init__(host, stdout, stderr)
+        stdout, stderr = _Stream(channel.recv), _Stream(channel.recv_stderr)
+        super().__init__(host, io.BufferedReader(stdout, _PACKET), io.BufferedReader(stderr, _PACKET))
 
     def send(self, data: bytes) -> None:
         with suppress(*_BROKEN):
@@ -132,9 +132,11 @@ class _SshProcess(Process):
     def kill(self) -> None:
         self._transport.close()  # closing only the channel would wait for a board that is silent
 
-    def _close_and_wait(self) -> int:
+    def close_stdin(self) -> None:
         with suppress(*_BROKEN):
             self._channel.shutdown_write()
+
+    def _status(self) -> int:
         status = self._channel.recv_exit_status()
         if status < 0 and not self._transport.is_active():
             raise _connection_lost(self._host)

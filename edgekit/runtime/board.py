@@ -86,8 +86,9 @@ class Slot:
                 "Move it away, or set another `dir` for the board in edgekit.toml.",
             )
         if done.status:
+            reason = done.log.strip() or f"status {done.status}"
             raise EnvironmentFault(
-                f"Cannot use {self.folder} on {self.host.name}: {done.log.strip() or f'status {done.status}'}.",
+                f"Cannot use {self.folder} on {self.host.name}: {reason}.",
                 "Check the board's `dir`, its permissions and the free space there.",
             )
         return done.output

@@ -4,6 +4,7 @@ Both are unpacked once into a folder under /tmp, and change nothing else on the 
 """
 
 import os
+import re
 import shutil
 import socket
 import subprocess
@@ -21,7 +22,7 @@ from edgekit.recipe import BoardSettings
 # Taken before the tests replace HOME, under which package managers keep their settings.
 ENVIRONMENT = dict(os.environ)
 PACKAGES = ("dropbear-bin", "libtomcrypt1", "libtommath1", "libnss-wrapper")
-RUNTIME = ("onnxruntime==1.15.1", "numpy<2")
+RUNTIME = ("onnxruntime==1.15.1", "numpy<2", "onnx==1.14.1")  # the double of TI's runtime needs onnx
 NOBODY = 65534
 # `root` has no password, as on TI's images. `debian` has this one, or a key in authorized_keys.
 PASSWORD = "temppwd"
@@ -69,7 +70,7 @@ def hand_over(path):
 
 
 def board_python():
-    return _cached("onnxruntime-1.15.1", _install_runtime) / "env/bin/python"
+    return _cached(re.sub(r"\W+", "-", " ".join(RUNTIME)), _install_runtime) / "env/bin/python"
 
 
 @contextmanager

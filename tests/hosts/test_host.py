@@ -1,0 +1,59 @@
+"""What this machine and an SSH host must do alike."""
+
+import random
+
+import pytest
+
+from edgekit.errors import EnvironmentFault
+from edgekit.hosts.base import TimedOut
+from edgekit.hosts.local import LocalHost
+from edgekit.hosts.ssh import connect
+from edgekit.hosts.ssh_config import find_endpoint
+
+ODD = 'it\'s a "name" $(echo x) `echo y`; * \\n 模型'
+
+
+@pytest.fixture(params=["local", "ssh"])
+def host(request, board):
+    if request.param == "local":
+        yield LocalHost()
+    else:
+        with connect("tda4vm", find_endpoint("tda4vm"), accept_host_key=False) as remote:
+            yield remote
+
+
+@pytest.mark.parametrize("size", [0, 3_000_001])
+def test_files_travel_both_ways_under_any_name(host, board, tmp_path, size):
+    data, sent = random.Random(0).randbytes(size), []
+    (tmp_path / "out").write_bytes(data)
+    remote = board.folder / ODD / ODD
+    host.put(tmp_path / "out", str(remote), sent.append)
+    host.get(str(remote), tmp_path / "back")
+    assert remote.read_bytes() == (tmp_path / "back").read_bytes() == data
+    assert sum(sent) == size
+
+
+def test_run_keeps_words_streams_and_status(host):
+    done = host.run(["sh", "-c", 'cat; printf %s "$1"; echo warning >&2; exit 7', "name", ODD])
+    assert (done.status, done.output, done.log) == (7, ODD, "warning\n")
+
+
+def test_a_long_log_does_not_block(host):
+    assert len(host.run(["sh", "-c", "head -c 5000000 /dev/zero >&2"]).log) == 5_000_000
+
+
+def test_environment_values_stay_text(host):
+    with host.start(["printenv", "VALUE"], {"VALUE": ODD}) as process:
+        assert process.stdout.read().decode() == ODD + "\n"
+
+
+def test_a_silent_command_times_out(host):
+    with pytest.raises(TimedOut, match="power supply"), host.start(["cat"]) as process, process.limit(0.2):
+        process.stdout.read()
+
+
+@pytest.mark.parametrize("host", ["ssh"], indirect=True)
+def test_a_failed_write_gives_the_boards_reason(host, tmp_path):
+    (tmp_path / "out").write_bytes(bytes(3_000_000))
+    with pytest.raises(EnvironmentFault, match="No space left"):
+        host.put(tmp_path / "out", "/dev/full")

@@ -1,0 +1,44 @@
+import pytest
+
+from edgekit.errors import InputError
+from edgekit.hosts.ssh_config import find_endpoint
+
+
+@pytest.mark.parametrize(
+    ("destination", "expected"),
+    [
+        ("tda4vm", ("me", "127.0.0.1", 2200, "[127.0.0.1]:2200")),
+        ("you@tda4vm:22", ("you", "127.0.0.1", 22, "127.0.0.1")),
+        ("ssh://localhost", ("root", "localhost", 22, "localhost")),
+        ("::1", ("root", "::1", 22, "::1")),
+        ("[::1]:23", ("root", "::1", 23, "[::1]:23")),
+    ],
+)
+def test_destinations_and_included_files(home, destination, expected):
+    (home / ".ssh/config").write_text("Host tda4vm\n Include *.conf\n User me\n")
+    (home / ".ssh/boards.conf").write_text(
+        "Host tda4vm\n HostName 127.0.0.1\n Port 2200\nHost other\n Port 1\n"
+    )
+    found = find_endpoint(destination)
+    assert (found.user, found.address, found.port, found.key_name) == expected
+
+
+@pytest.mark.parametrize("name", ["", "-v", "two words", "a;b", "$(echo a)", "tda4vm:70000"])
+def test_what_is_no_host_is_refused(name):
+    with pytest.raises(InputError):
+        find_endpoint(name)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("Port x", "Cannot read"),
+        ("Port", "Cannot read"),
+        ("Include config", "loop"),
+        ("ProxyJump a", "proxy"),
+    ],
+)
+def test_a_config_that_cannot_be_followed_is_refused(home, text, cause):
+    (home / ".ssh/config").write_text(f"Host tda4vm\n{text}\n")
+    with pytest.raises(InputError, match=cause):
+        find_endpoint("tda4vm")
