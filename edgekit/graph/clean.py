@@ -15,6 +15,8 @@ from edgekit.graph.opset import lower_opset, raise_opset
 from edgekit.targets import Sdk
 
 WINDOWED = ("Conv", "ConvTranspose", "MaxPool", "AveragePool")
+_WEIGHTED = ("Conv", "ConvTranspose", "Gemm", "MatMul", "BatchNormalization", "PRelu")
+_DECAYED = 1e-18
 
 
 def clean(model: ir.Model, sdk: Sdk) -> ir.Model:
@@ -30,6 +32,7 @@ def clean(model: ir.Model, sdk: Sdk) -> ir.Model:
     _refuse_broken_weights(model)
     lower_opset(model, sdk.max_opset)
     fold_affine(model)
+    _flush_decayed_weights(model)
     for node in model.graph:
         if op_of(node) in WINDOWED and is_static(data(node)) and is_static(node.outputs[0]):
             _spell_out_window(node)
@@ -52,13 +55,24 @@ def _name_nodes(model: ir.Model) -> None:
 
 def _refuse_broken_weights(model: ir.Model) -> None:
     for node in model.graph:
-        if op_of(node) in ("Conv", "ConvTranspose", "Gemm", "MatMul", "BatchNormalization", "PRelu"):
+        if op_of(node) in _WEIGHTED:
             for values in map(constant, node.inputs):
                 if values is not None and not np.isfinite(values).all():
                     raise InputError(
                         f"The weights of {node.op_type} {node.name!r} hold NaN or infinity.",
                         "Export the model from a checkpoint whose training had not diverged.",
                     )
+
+
+def _flush_decayed_weights(model: ir.Model) -> None:
+    """Weight decay leaves unused weights near 1e-40, where float arithmetic is many times slower."""
+    for value in model.graph.initializers.values():
+        values = constant(value)
+        is_weight = all(op_of(node) in (*_WEIGHTED, "Mul") for node in value.consumers())
+        if values is not None and values.dtype == np.float32 and is_weight:
+            decayed = abs(values) < _DECAYED
+            if values[decayed].any():
+                value.const_value = ir.tensor(np.where(decayed, np.float32(0), values), name=value.name)
 
 
 def _spell_out_window(node: ir.Node) -> None:

@@ -1,13 +1,15 @@
 """Writing a new graph from front to back."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import onnx
+import onnx_ir as ir
 from onnx import helper
 
 from edgekit.bundle import Array, TensorSpec
+from edgekit.graph.nodes import constant, name_of, reads
 
 
 class Draft:
@@ -16,6 +18,9 @@ class Draft:
         self._model = onnx.ModelProto(producer_name="edgekit")
         self._taken = set(reserved)
         self._stored: set[str] = set()
+
+    def __len__(self) -> int:
+        return len(self._model.graph.node)
 
     def fresh(self, wanted: str) -> str:
         while wanted in self._taken:
@@ -35,15 +40,25 @@ class Draft:
             item or "" if isinstance(item, str | None) else self._operand(item, f"{output}/{k}")
             for k, item in enumerate(operands)
         ]
-        self.append(helper.make_node(op, inputs, [output], name, **attributes))
+        self._model.graph.node.append(helper.make_node(op, inputs, [output], name, **attributes))
         return output
 
     def then(self, op: str, value: str, *operands: Any, **attributes: Any) -> str:
         """Add a node whose result needs no particular name."""
         return self.add(op, [value, *operands], self.fresh(f"{value}/{op}"), **attributes)
 
-    def append(self, node: onnx.NodeProto) -> None:
-        self._model.graph.node.append(node)
+    def copy(self, node: ir.Node, inputs: Sequence[str] = (), outputs: Sequence[str] = ()) -> None:
+        """Add a node of another graph with its constants, and new names for its variables if given."""
+        proto, renamed = ir.serde.serialize_node(node), iter(inputs)
+        for value in reads(node):
+            if (values := constant(value)) is not None:
+                self.store(name_of(value), values)
+        for index, operand in enumerate(node.inputs):
+            if inputs and operand is not None and operand.const_value is None:
+                proto.input[index] = next(renamed)
+        if outputs:
+            proto.output[:] = outputs
+        self._model.graph.node.append(proto)
 
     def finish(
         self, inputs: Iterable[TensorSpec], outputs: Iterable[TensorSpec | str], ir_version: int = 10

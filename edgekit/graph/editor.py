@@ -1,6 +1,6 @@
 """Editing a graph in place, with every shape kept known and every name unique."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -22,10 +22,11 @@ class Editor:
         for node in self.graph.all_nodes():
             self._taken.update([name_of(node), *map(name_of, node.outputs)])
         self._anchor: ir.Node | None = None
+        self._stem = ""
 
     def at(self, node: ir.Node | None) -> "Editor":
         """New nodes go before `node` and are named after it; with None they go last."""
-        self._anchor = node
+        self._anchor, self._stem = node, "" if node is None else name_of(node)
         return self
 
     def fresh(self, wanted: str) -> str:
@@ -38,14 +39,14 @@ class Editor:
 
     def constant(self, values: Array, name: str) -> ir.Value:
         tensor = ir.tensor(np.asarray(values, order="C"), name=self.fresh(name))
-        value = ir.Value(name=tensor.name, shape=tensor.shape, type=ir.TensorType(tensor.dtype))
+        value = ir.Value(name=tensor.name, shape=ir.Shape(values.shape), type=ir.TensorType(tensor.dtype))
         value.const_value = tensor
         self.graph.register_initializer(value)
         return value
 
     def add(self, op: str, *operands: Operand, **attributes: Any) -> ir.Value:
         """Add a node. Lists become int64 constants, and arrays keep their type."""
-        stem = self.fresh(f"{name_of(self._anchor)}/{op}" if self._anchor is not None else op)
+        stem = self.fresh(f"{self._stem}/{op}" if self._stem else op)
         inputs = [
             item
             if item is None or isinstance(item, ir.Value)
@@ -77,6 +78,18 @@ class Editor:
         if not is_spoken_for and (old.is_graph_output() or not new.uses()):
             new.name, old.name = old.name, self.fresh(f"{old.name}/replaced")
         old.replace_all_uses_with(new, replace_graph_outputs=True)
+
+    def extend(self, value: ir.Value, build: Callable[[ir.Value], ir.Value]) -> None:
+        """Put new nodes between a computed value and all its readers. The last one takes its name."""
+        producer, uses = value.producer(), tuple(value.uses())
+        assert producer is not None
+        after = self.graph.index(producer) + 1
+        self._anchor, self._stem = self.graph[after] if after < len(self.graph) else None, name_of(producer)
+        new = build(value)
+        new.name, value.name = value.name, self.fresh(f"{value.name}/inner")
+        for node, index in uses:
+            node.replace_input_with(index, new)
+        self.graph.outputs[:] = [new if output is value else output for output in self.graph.outputs]
 
     def sweep(self) -> None:
         """Remove the nodes and constants that no output depends on."""

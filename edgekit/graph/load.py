@@ -49,7 +49,8 @@ def fix_shapes(model: ir.Model, shapes: Mapping[str, tuple[int, ...]]) -> list[s
             sizes = [str(size) if size > 0 else "SIZE" if k else "1" for k, size in enumerate(declared)]
             example = ",".join(sizes) if value.shape else "1,3,H,W"
             raise InputError(
-                f"Input {name!r} has the free shape {value.shape or '(none stated)'}, and TIDL needs fixed sizes.",
+                f"Input {name!r} has the free shape {value.shape or '(none stated)'}, and TIDL needs "
+                "fixed sizes.",
                 f"Give the sizes with --shape {name}={example}.",
             )
         elif declared and declared[0] <= 0:
@@ -83,7 +84,7 @@ def _parse(path: Path) -> onnx.ModelProto:
     except OSError as error:
         raise InputError(f"Cannot read the model {path}: {error.strerror}.", remedy) from error
     try:
-        proto = onnx.ModelProto.FromString(content)
+        proto: onnx.ModelProto = onnx.ModelProto.FromString(content)
     except (DecodeError, UnicodeDecodeError):
         proto = onnx.ModelProto()
     if not (proto.graph.node and proto.graph.output and proto.opset_import):

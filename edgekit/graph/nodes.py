@@ -120,3 +120,36 @@ def multiply_accumulates(node: ir.Node) -> int:
     if op in ("Gemm", "MatMul"):
         return size_of(node.outputs[0]) * abs(shape_of(data(node))[0 if attribute(node, "transA") else -1])
     return 0
+
+
+def is_depthwise(node: ir.Node) -> bool:
+    return bool(1 < attribute(node, "group", 1) == shape_of(data(node))[1] == shape_of(node.outputs[0])[1])
+
+
+def clip_bounds(node: ir.Node) -> tuple[float, float]:
+    """The interval that a Relu or Clip keeps."""
+    if op_of(node) == "Relu":
+        return 0.0, math.inf
+    low, high = (np.asarray(parameter(node, k, edge)).item() for k, edge in ((1, -math.inf), (2, math.inf)))
+    return (low if low > -1e37 else -math.inf), (high if high < 1e37 else math.inf)
+
+
+def resize_factors(node: ir.Node) -> list[float]:
+    before, stated = shape_of(data(node)), parameter(node, 2, ())
+    if len(stated) == len(before):
+        return [float(factor) for factor in stated]
+    return [new / old for old, new in zip(before, shape_of(node.outputs[0]), strict=True)]
+
+
+def sliced_axes(node: ir.Node) -> list[int]:
+    rank = len(shape_of(data(node)))
+    return [int(axis) % rank for axis in parameter(node, 3, range(len(parameter(node, 1))))]
+
+
+def slices_of(node: ir.Node) -> tuple[slice, ...]:
+    """A Slice with constant bounds, as an index for numpy."""
+    axes, index = sliced_axes(node), [slice(None)] * len(shape_of(data(node)))
+    steps = parameter(node, 4, [1] * len(axes))
+    for axis, start, end, step in zip(axes, parameter(node, 1), parameter(node, 2), steps, strict=True):
+        index[axis] = slice(int(start), int(end), int(step))
+    return tuple(index)

@@ -22,7 +22,7 @@ def take_pixels(model: ir.Model, adapters: Mapping[str, PixelAdapter]) -> None:
         if (adapter := adapters.get(name_of(value))) is None:
             continue
         first, uses = only_consumer(value), tuple(value.uses())
-        value.dtype = ir.DataType.UINT8
+        value.type = ir.TensorType(ir.DataType.UINT8)
         normal = editor.at(model.graph[0]).add("Cast", value, to=int(ir.DataType.FLOAT))
         gain = 1 / np.array(adapter.std)
         offset = -gain * adapter.mean

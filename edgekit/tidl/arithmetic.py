@@ -1,0 +1,240 @@
+"""TIDL's fixed-point rules, with power-of-two scales. A scale multiplies: integer = real x scale.
+
+They follow the import tool and the host reference kernels of SDK 11.2.
+"""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from edgekit.bundle import Array
+from edgekit.graph.nodes import attribute, data, shape_of
+from edgekit.tidl.layers import Kind, Layer
+
+Extremes = tuple[float, float]
+FAINTEST = 2.0**-40  # a smaller range is taken for this one, so that products of scales stay within float32
+
+
+@dataclass(frozen=True)
+class Format:
+    scale: float
+    signed: bool
+    bits: int = 8
+
+    @property
+    def levels(self) -> int:
+        """How many steps span the range from 0 up."""
+        return 1 << (self.bits - self.signed)
+
+    @property
+    def limit(self) -> float:
+        return self.levels / self.scale
+
+    @property
+    def dtype(self) -> np.dtype:
+        return np.dtype(f"{'i' if self.signed else 'u'}{self.bits // 8}")
+
+
+@dataclass(frozen=True)
+class Precision:
+    """The bits of a layer's parameters and arithmetic, and those of its output."""
+
+    inner: int = 8
+    output: int = 8
+
+
+@dataclass(frozen=True)
+class Grid:
+    integers: Array  # as float32, which holds them exactly
+    scale: float
+
+    @property
+    def values(self) -> Array:
+        return self.integers / np.float32(self.scale)
+
+
+@dataclass(frozen=True)
+class FixedLayer:
+    """A layer with every integer and scale decided."""
+
+    layer: Layer
+    inputs: tuple[Format, ...]
+    output: Format
+    precision: Precision
+    accumulator: float  # the scale of the sum, before its shift
+    weights: Grid | None = None
+    bias: Array | None = None  # what the accumulator receives, in its own units
+    multipliers: tuple[float, ...] = ()  # per input of a sum; of a pool's sum; of a PRelu's input
+
+    @property
+    def shift(self) -> float:
+        return math.log2(self.accumulator / self.output.scale)
+
+
+def power_above(value: float) -> float:
+    """The least power of two that is not below `value`."""
+    mantissa, exponent = math.frexp(value or 1.0)
+    return math.ldexp(1.0, exponent - (mantissa == 0.5))
+
+
+def power_below(value: float) -> float:
+    return 1 / power_above(1 / value)
+
+
+def natural_scale(values: Array, bits: int) -> float:
+    return (1 << (bits - 1)) / power_above(max(float(values.max()), float(-values.min()), FAINTEST**2))
+
+
+def to_grid(values: Array, bits: int, scale: float | None = None) -> Grid:
+    """Round half away from zero. A top value of exactly +2^k does not fit, and is clamped."""
+    scale, half = scale or natural_scale(values, bits), 1 << (bits - 1)
+    scaled = values * np.float32(scale)
+    whole = np.trunc(scaled)
+    return Grid((whole + np.trunc(2 * (scaled - whole))).clip(-half, half - 1), scale)
+
+
+def bias_multiplier_limit(source: Format, bits: int) -> int:
+    """The bias is `bits` wide, and reaches the accumulator times a factor that must fit the input's type."""
+    return (1 << (bits - source.signed)) - 1
+
+
+def largest_exact_bias(source: Format, bits: int) -> int:
+    """In accumulator units."""
+    return ((1 << (bits - 1)) - 1) * (bias_multiplier_limit(source, bits) + 1) // 2
+
+
+def is_calibrated(layer: Layer) -> bool:
+    """Whether the layer's scale depends on the frames."""
+    if layer.kind is Kind.INPUT:
+        return not layer.nodes
+    return layer.pin is None and layer.kind not in (
+        Kind.ARM,
+        Kind.MOVE,
+        Kind.INTERPOLATE,
+        Kind.SOFTMAX,
+        Kind.INDEX,
+    )
+
+
+def is_signed(layer: Layer, signed_inputs: list[bool]) -> bool:
+    if layer.bounds[0] == 0 or layer.kind is Kind.SOFTMAX:
+        return False
+    if layer.kind is Kind.TABLE:
+        return layer.is_swish or layer.op not in ("Sigmoid", "HardSigmoid")
+    if layer.kind is Kind.INPUT:
+        return not layer.nodes
+    return layer.pin is not None or layer.kind in (Kind.CONV, Kind.SCALE, Kind.PRELU) or any(signed_inputs)
+
+
+def fix(
+    layer: Layer,
+    inputs: tuple[Format, ...],
+    extremes: Extremes = (0.0, 0.0),
+    precision: Precision = Precision(),
+    *,
+    caps_weights: bool = False,
+) -> FixedLayer:
+    """Import one layer. `caps_weights` is TIDL's mode with bias_clipping off."""
+    unit = Format(1.0, is_signed(layer, [source.signed for source in inputs]), precision.output)
+    reach = max(extremes[1], -extremes[0] if unit.signed else 0.0)
+    if layer.op in ("Gemm", "MatMul", "GlobalAveragePool"):
+        reach = max(reach, 1.25 * extremes[1])
+    reach = reach and max(reach, FAINTEST)
+    fitting = unit.levels / power_above(reach) if reach > 0 else math.inf
+    fixed = FixedLayer(layer, inputs, unit, precision, math.inf)
+
+    match layer.kind:
+        case Kind.INPUT if layer.nodes:
+            return replace(fixed, output=Format(1.0, False), accumulator=1.0)
+        case Kind.INPUT:
+            fitting = min(fitting, unit.levels)
+        case Kind.MOVE | Kind.INTERPOLATE | Kind.INDEX:
+            kept = inputs[0].scale * 2 ** (precision.output - inputs[0].bits)
+            return replace(fixed, output=replace(unit, scale=kept), accumulator=kept)
+        case Kind.SOFTMAX:
+            fitting = unit.levels
+        case Kind.TABLE:
+            fitting = fitting if reach > 0 else unit.levels
+        case Kind.CONV | Kind.SCALE:
+            fixed = _weighted(fixed, caps_weights)
+        case Kind.PRELU:
+            fixed = _prelu(fixed)
+        case Kind.ADD | Kind.CONCAT:
+            fixed = _sum(fixed, caps_weights)
+        case Kind.MUL:
+            fixed = replace(fixed, accumulator=inputs[0].scale * inputs[1].scale)
+        case Kind.AVERAGE:
+            fixed = _average(fixed)
+
+    if layer.pin is not None:
+        fitting = unit.levels / layer.pin
+    elif math.isfinite(fixed.accumulator) and math.isfinite(fitting):
+        fitting = fixed.accumulator * power_below(unit.levels / reach / fixed.accumulator)
+    return replace(fixed, output=replace(unit, scale=min(fitting, fixed.accumulator)))
+
+
+def bias_multiplier(fixed: FixedLayer) -> float:
+    assert fixed.layer.bias is not None
+    return fixed.accumulator / natural_scale(fixed.layer.bias, fixed.precision.inner)
+
+
+def _weighted(fixed: FixedLayer, caps_weights: bool) -> FixedLayer:
+    layer, source, bits = fixed.layer, fixed.inputs[0], fixed.precision.inner
+    assert layer.weights is not None
+    bias = layer.bias if layer.bias is not None and layer.bias.any() else None
+    scale = natural_scale(layer.weights, bits)
+    if caps_weights and bias is not None and layer.op in ("Conv", "ConvTranspose"):
+        room = 2.0 ** (2 * bits - 1 - source.signed)
+        scale = min(scale, room / (source.scale * power_above(float(abs(bias).max()))))
+    scale = _aligned(source.scale * scale, fixed) / source.scale
+    fixed = replace(fixed, weights=to_grid(layer.weights, bits, scale), accumulator=source.scale * scale)
+    if bias is None:
+        return fixed
+    stored, factor = to_grid(bias, bits).integers.astype(np.float64), bias_multiplier(fixed)
+    limit, half = bias_multiplier_limit(source, bits), 1 << (bits - 1)
+    if factor <= 1:
+        return replace(fixed, bias=np.trunc(stored * factor))
+    if factor <= limit:
+        return replace(fixed, bias=stored * math.trunc(factor))
+    product = np.trunc(stored * factor).clip(-2 * half * half, 2 * half * half - 1)
+    return replace(fixed, bias=limit * np.trunc(product / limit).clip(-half, half - 1))
+
+
+def _aligned(accumulator: float, fixed: FixedLayer) -> float:
+    """A pinned output must lie a whole shift below the accumulator."""
+    if fixed.layer.pin is None or (pinned := fixed.output.levels / fixed.layer.pin) > accumulator:
+        return accumulator
+    return pinned * power_below(accumulator / pinned)
+
+
+def _prelu(fixed: FixedLayer) -> FixedLayer:
+    assert fixed.layer.weights is not None
+    bits = fixed.precision.inner
+    slopes = Grid(np.trunc(256 * to_grid(fixed.layer.weights, bits).values), 256.0)
+    gain = to_grid(np.ones(1, np.float32), bits)
+    accumulator = fixed.inputs[0].scale * gain.scale
+    return replace(fixed, weights=slopes, multipliers=(gain.integers.item(),), accumulator=accumulator)
+
+
+def _sum(fixed: FixedLayer, caps_weights: bool) -> FixedLayer:
+    headroom = 1 << (fixed.precision.inner - (2 if fixed.layer.kind is Kind.ADD else 1))
+    if caps_weights and fixed.layer.pin is not None:
+        headroom //= 2
+    accumulator = _aligned(headroom * min(source.scale for source in fixed.inputs), fixed)
+    multipliers = tuple(float(math.trunc(accumulator / source.scale)) for source in fixed.inputs)
+    return replace(fixed, accumulator=accumulator, multipliers=multipliers)
+
+
+def pool_window(layer: Layer) -> int:
+    return math.prod(attribute(layer.node, "kernel_shape") or shape_of(data(layer.node))[2:])
+
+
+def _average(fixed: FixedLayer) -> FixedLayer:
+    node, window = fixed.layer.node, pool_window(fixed.layer)
+    if fixed.layer.op == "GlobalAveragePool":
+        unit, multiplier = 4096, int(4096 / window + 0.5)
+    else:
+        unit = 256 if window in (4, 9) and attribute(node, "strides") == [2, 2] else 4096
+        multiplier = unit // window
+    return replace(fixed, accumulator=fixed.inputs[0].scale * unit, multipliers=(float(multiplier),))

@@ -1,0 +1,99 @@
+"""A model as TIDL sees it: typed layers, with activations merged into them."""
+
+import math
+from collections import defaultdict
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from functools import cached_property
+
+import onnx_ir as ir
+
+from edgekit.bundle import Array, TensorSpec
+from edgekit.graph.nodes import op_of
+
+UNBOUNDED = (-math.inf, math.inf)
+
+
+class Kind(Enum):
+    ARM = auto()  # a run of nodes in float
+    INPUT = auto()  # converts a tensor that enters a subgraph
+    CONV = auto()  # Conv, ConvTranspose, Gemm and MatMul, with stored weights
+    SCALE = auto()  # TIDL's BatchNorm layer: a weight and a bias per channel
+    PRELU = auto()
+    ADD = auto()
+    MUL = auto()
+    CONCAT = auto()
+    AVERAGE = auto()
+    INTERPOLATE = auto()  # a linear Resize
+    MOVE = auto()  # picks and rearranges values, so the scale passes through
+    TABLE = auto()
+    SOFTMAX = auto()
+    INDEX = auto()  # ArgMax, and the Cast after it
+
+
+@dataclass(frozen=True, eq=False)
+class Layer:
+    kind: Kind
+    nodes: tuple[ir.Node, ...]  # the main node first, then those merged into it
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    weights: Array | None = None  # as the node stores them; slopes, for PRELU
+    bias: Array | None = None
+    bounds: tuple[float, float] = UNBOUNDED  # of the merged Relu and Clip nodes
+
+    @property
+    def node(self) -> ir.Node:
+        return self.nodes[0]
+
+    @property
+    def op(self) -> str:
+        return op_of(self.node) if self.nodes else ""
+
+    @property
+    def output(self) -> str:
+        return self.outputs[0]
+
+    @property
+    def is_swish(self) -> bool:
+        return self.kind is Kind.TABLE and len(self.nodes) == 2
+
+    @property
+    def pin(self) -> float | None:
+        """The range that a merged Clip(0, c) or Clip(-c, c) fixes."""
+        low, high = self.bounds
+        return high if math.isfinite(high) and low in (0, -high) else None
+
+
+@dataclass(frozen=True)
+class Network:
+    model: ir.Model
+    layers: list[Layer] = field(default_factory=list)
+    tensors: dict[str, TensorSpec] = field(default_factory=dict)
+
+    @cached_property
+    def producers(self) -> dict[str, Layer]:
+        return {name: layer for layer in self.layers for name in layer.outputs}
+
+    @cached_property
+    def consumers(self) -> dict[str, list[Layer]]:
+        found = defaultdict(list)
+        for layer in self.layers:
+            for name in dict.fromkeys(layer.inputs):
+                found[name].append(layer)
+        return found
+
+    @property
+    def inputs(self) -> list[str]:
+        return [value.name or "" for value in self.model.graph.inputs]
+
+    @property
+    def outputs(self) -> list[str]:
+        return [value.name or "" for value in self.model.graph.outputs]
+
+    def shape(self, tensor: str) -> tuple[int, ...]:
+        return self.tensors[tensor].shape
+
+    def origin(self, tensor: str) -> str:
+        """The model's own name for a tensor: TIDL's conversions of inputs have none."""
+        layer = self.producers.get(tensor)
+        return layer.inputs[0] if layer is not None and not layer.nodes else tensor

@@ -1,0 +1,170 @@
+"""From a planned ONNX graph to TIDL's layers."""
+
+import math
+from dataclasses import replace
+from graphlib import TopologicalSorter
+
+import numpy as np
+import onnx_ir as ir
+
+from edgekit.bundle import Array
+from edgekit.graph.affine import affine_of
+from edgekit.graph.nodes import (
+    RESHAPES,
+    attribute,
+    clip_bounds,
+    data,
+    name_of,
+    only_consumer,
+    op_of,
+    parameter,
+    per_channel,
+    reads,
+    shape_of,
+    spec_of,
+    variables,
+)
+from edgekit.targets import Sdk
+from edgekit.tidl.layers import Kind, Layer, Network
+from edgekit.tidl.plan import Plan, entering
+
+_KINDS = {
+    **dict.fromkeys(("Conv", "ConvTranspose", "Gemm"), Kind.CONV),
+    **dict.fromkeys(("PRelu", "LeakyRelu"), Kind.PRELU),
+    **dict.fromkeys(("Relu", "Clip"), Kind.SCALE),
+    **dict.fromkeys(("AveragePool", "GlobalAveragePool"), Kind.AVERAGE),
+    **dict.fromkeys((*RESHAPES, "Transpose", "MaxPool", "Slice", "Split", "Pad", "DepthToSpace"), Kind.MOVE),
+    **dict.fromkeys(("Sigmoid", "Tanh", "HardSigmoid", "HardSwish", "Elu", "Mish"), Kind.TABLE),
+    "Softmax": Kind.SOFTMAX,
+    "ArgMax": Kind.INDEX,
+}
+
+
+def kind_of(node: ir.Node) -> Kind | None:
+    """The layer that an accepted node becomes, if edgekit knows that layer's arithmetic."""
+    op, computed = op_of(node), variables(node)
+    if op == "Cast":
+        if op_of(data(node).producer()) == "ArgMax":
+            return Kind.INDEX
+        takes_pixels = data(node).is_graph_input() and data(node).dtype == ir.DataType.UINT8
+        return Kind.INPUT if takes_pixels and node.outputs[0].dtype == ir.DataType.FLOAT else None
+    if not computed or any(value.dtype != ir.DataType.FLOAT for value in computed):
+        return None
+    rank = len(shape_of(computed[0]))
+    if affine_of(node) is not None:
+        return Kind.SCALE if rank == 4 or (rank == 2 and op == "BatchNormalization") else None
+    if op in ("Add", "Mul", "Concat"):
+        same_rank = all(len(shape_of(value)) == rank for value in computed)
+        return Kind[op.upper()] if len(computed) == len(node.inputs) and same_rank else None
+    if op == "MatMul":
+        return Kind.CONV if np.ndim(parameter(node, 1)) == 2 and rank in (2, 3) else None
+    if op == "Resize":
+        return Kind.MOVE if attribute(node, "mode", "nearest") == "nearest" else Kind.INTERPOLATE
+    if op == "PRelu" and (rank not in (2, 4) or _slopes(node) is None):
+        return None
+    return _KINDS.get(op)
+
+
+def merges_clip(layer: Layer, sdk: Sdk) -> bool:
+    """Whether a Relu or Clip that alone reads this layer becomes part of it."""
+    if layer.op == "ConvTranspose":
+        return sdk.release >= (11, 2)
+    return layer.kind in (Kind.CONV, Kind.SCALE, Kind.ADD, Kind.MUL, Kind.CONCAT)
+
+
+def lower(model: ir.Model, plan: Plan, sdk: Sdk) -> Network:
+    network = Network(model)
+    for value in (*model.graph.inputs, *(value for node in model.graph for value in node.outputs)):
+        network.tensors[name_of(value)] = spec_of(value)
+    for nodes in _in_running_order(model, plan):
+        if nodes[0] in plan.on_arm:
+            network.layers.append(_arm_layer(nodes))
+        else:
+            _lower_subgraph(network, nodes, sdk)
+    return network
+
+
+def _in_running_order(model: ir.Model, plan: Plan) -> list[list[ir.Node]]:
+    """The subgraphs, and between them the longest runs of Arm nodes that can go at once."""
+    position = {node: index for index, node in enumerate(model.graph)}
+    groups = {group[0]: sorted(group, key=position.__getitem__) for group in plan.subgraphs}
+    leader = {node: first for first, group in groups.items() for node in group}
+    sorter: TopologicalSorter[ir.Node] = TopologicalSorter()
+    for node in model.graph:
+        own, sources = leader.get(node, node), (value.producer() for value in reads(node))
+        sorter.add(own, *(leader.get(s, s) for s in sources if s is not None and leader.get(s, s) is not own))
+    sorter.prepare()
+    order: list[list[ir.Node]] = []
+    ready: list[ir.Node] = []
+    while sorter.is_active():
+        ready += sorter.get_ready()
+        in_arm_run = bool(order) and order[-1][0] in plan.on_arm
+        ready.remove(chosen := min(ready, key=lambda n: ((n in plan.on_arm) != in_arm_run, position[n])))
+        if chosen in plan.on_arm and in_arm_run:
+            order[-1].append(chosen)
+        else:
+            order.append(groups.get(chosen, [chosen]))
+        sorter.done(chosen)
+    return order
+
+
+def _arm_layer(nodes: list[ir.Node]) -> Layer:
+    inside = set(nodes)
+    read = [v for node in nodes for v in reads(node) if v.const_value is None and v.producer() not in inside]
+    made = [value for node in nodes for value in node.outputs]
+    needed = [value for value in made if value.is_graph_output() or not inside.issuperset(value.consumers())]
+    return Layer(
+        Kind.ARM, tuple(nodes), tuple(dict.fromkeys(map(name_of, read))), tuple(map(name_of, needed))
+    )
+
+
+def _lower_subgraph(network: Network, nodes: list[ir.Node], sdk: Sdk) -> None:
+    converted = {}
+    for value in entering(nodes):
+        if value.dtype == ir.DataType.FLOAT:
+            converted[value] = name = f"{value.name}@{len(network.layers)}"
+            network.tensors[name] = replace(spec_of(value), name=name)
+            network.layers.append(Layer(Kind.INPUT, (), (name_of(value),), (name,)))
+    left = dict.fromkeys(nodes)
+    for node in nodes:
+        if node in left:
+            layer = _layer(node, tuple(converted.get(value, name_of(value)) for value in variables(node)))
+            while (reader := only_consumer(layer.nodes[-1].outputs[0])) in left and reader is not None:
+                if (merged := _merge(layer, reader, sdk)) is None:
+                    break
+                layer = merged
+                del left[reader]
+            network.layers.append(layer)
+
+
+def _layer(node: ir.Node, inputs: tuple[str, ...]) -> Layer:
+    kind = kind_of(node)
+    assert kind is not None, f"{node.name} has no layer, and belongs on the Arm"
+    layer = Layer(kind, (node,), inputs, tuple(map(name_of, node.outputs)))
+    if kind is Kind.CONV:
+        return replace(layer, weights=parameter(node, 1), bias=parameter(node, 2))
+    if kind is Kind.PRELU:
+        return replace(layer, weights=_slopes(node))
+    if (affine := affine_of(node)) is not None:
+        return replace(layer, weights=affine[0].astype(np.float32), bias=affine[1].astype(np.float32))
+    if kind is Kind.SCALE:
+        return replace(layer, weights=np.ones(1, np.float32), bounds=clip_bounds(node))
+    return layer
+
+
+def _merge(layer: Layer, reader: ir.Node, sdk: Sdk) -> Layer | None:
+    joined = replace(layer, nodes=(*layer.nodes, reader), outputs=(name_of(reader.outputs[0]),))
+    if op_of(reader) in ("Relu", "Clip"):
+        low, high = clip_bounds(reader)
+        is_plain_relu = (low, high) == (0, math.inf) and layer.kind is Kind.CONV
+        if merges_clip(layer, sdk) or is_plain_relu:
+            return replace(joined, bounds=(max(low, layer.bounds[0]), min(high, layer.bounds[1])))
+    is_gate = layer.op == "Sigmoid" and len(layer.nodes) == 1 and op_of(reader) == "Mul"
+    if is_gate and data(layer.node) in reader.inputs and sdk.release >= (11, 2):
+        return joined
+    return None
+
+
+def _slopes(node: ir.Node) -> Array | None:
+    slopes = parameter(node, 1, np.array(attribute(node, "alpha", 0.01), np.float32))
+    return slopes.reshape(1) if slopes.size == 1 else per_channel(slopes, shape_of(data(node)))

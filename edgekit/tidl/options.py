@@ -1,0 +1,56 @@
+"""The provider options that edgekit compiles with."""
+
+from collections.abc import Mapping
+
+from edgekit.recipe import Method
+
+DENY_LIST = "deny_list:layer_name"
+WIDE_OUTPUTS = "advanced_options:output_feature_16bit_names_list"
+WIDE_WEIGHTS = "advanced_options:params_16bit_names_list"
+FRAMES = "advanced_options:calibration_frames"
+BIAS_CLIPPING = "advanced_options:bias_clipping"
+
+_ALWAYS = {
+    "tensor_bits": "8",
+    "advanced_options:quantization_scale_type": "1",  # powers of two
+    "advanced_options:add_data_convert_ops": "3",  # otherwise the last frame alone sets the input's scale
+    "advanced_options:pre_batchnorm_fold": "0",  # a folded mean is wrong at padded borders
+}
+_BY_METHOD = {
+    "static": {
+        "accuracy_level": "9",
+        "advanced_options:activation_clipping": "0",
+        "advanced_options:weight_clipping": "0",
+        "advanced_options:bias_calibration": "0",
+        "advanced_options:channel_wise_quantization": "0",
+        BIAS_CLIPPING: "1",  # without it, TIDL moves scales and doubles a pinned Mul
+        "advanced_options:calibration_iterations": "1",
+    },
+    "tidl": {"accuracy_level": "1", "advanced_options:calibration_iterations": "5"},
+}
+
+
+def compile_options(method: Method, frames: int, lists: Mapping[str, list[str]]) -> dict[str, str]:
+    named = {key: ",".join(names) for key, names in lists.items() if names}
+    return {**_ALWAYS, **_BY_METHOD[method], FRAMES: str(frames), **named}
+
+
+def names_in(options: Mapping[str, str], key: str) -> list[str]:
+    return [name for name in options.get(key, "").replace(" ", "").split(",") if name]
+
+
+def caps_weights(options: Mapping[str, str]) -> bool:
+    """Whether TIDL lowers scales to make biases fit."""
+    level = options.get("accuracy_level", "1")
+    return options.get(BIAS_CLIPPING, "0") == "0" if level == "9" else level != "0"
+
+
+def adjusts_parameters(options: Mapping[str, str]) -> bool:
+    """Whether TIDL trims outliers or moves biases, which the import model does not follow."""
+    level = options.get("accuracy_level", "1")
+    keys = ("activation_clipping", "weight_clipping", "bias_calibration")
+    return (
+        any(options.get(f"advanced_options:{key}", "1") != "0" for key in keys)
+        if level == "9"
+        else level != "0"
+    )

@@ -1,0 +1,61 @@
+"""Where each node runs, and why."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import onnx_ir as ir
+
+from edgekit.graph.nodes import multiply_accumulates, name_of, size_of, variables
+from edgekit.targets import Sdk
+from edgekit.tidl.operators import refusal
+from edgekit.tidl.partition import MAX_SUBGRAPHS, partition
+
+
+@dataclass(frozen=True)
+class Plan:
+    subgraphs: list[list[ir.Node]]
+    on_arm: dict[ir.Node, str]  # with the reason
+
+    @property
+    def denied(self) -> dict[str, str]:
+        return {name_of(node): reason for node, reason in self.on_arm.items()}
+
+    @property
+    def share(self) -> float:
+        """Of the multiply-accumulates, how much the accelerator does."""
+        offloaded = sum(map(_work, self.subgraphs))
+        total = offloaded + _work(list(self.on_arm))
+        return offloaded / total if total else float(bool(self.subgraphs))
+
+    @property
+    def crossing_bytes(self) -> int:
+        """What is copied to and from the accelerator for each frame."""
+        crossing = [value for nodes in self.subgraphs for value in (*entering(nodes), *leaving(nodes))]
+        return sum(size_of(value) * int((value.dtype or ir.DataType.FLOAT).itemsize) for value in crossing)
+
+
+def plan_offload(model: ir.Model, sdk: Sdk, denied: Mapping[str, str]) -> Plan:
+    """The partition that TIDL makes when the nodes named in `denied` are on its deny list."""
+    reasons = {node: refusal(node, sdk) or denied.get(name_of(node)) for node in model.graph}
+    groups = partition(model.graph, {node for node, reason in reasons.items() if reason is None}, sdk)
+    for group in sorted(groups, key=_work, reverse=True)[MAX_SUBGRAPHS:]:
+        groups.remove(group)
+        reasons.update(dict.fromkeys(group, f"TIDL runs {MAX_SUBGRAPHS} subgraphs, and others do more work"))
+    offloaded = {node for group in groups for node in group}
+    alone = "TIDL makes no subgraph of reshapes and casts alone"
+    return Plan(groups, {node: reason or alone for node, reason in reasons.items() if node not in offloaded})
+
+
+def entering(nodes: list[ir.Node]) -> list[ir.Value]:
+    inside = set(nodes)
+    return list(dict.fromkeys(v for node in nodes for v in variables(node) if v.producer() not in inside))
+
+
+def leaving(nodes: list[ir.Node]) -> list[ir.Value]:
+    inside = set(nodes)
+    values = [value for node in nodes for value in node.outputs]
+    return [value for value in values if value.is_graph_output() or not inside.issuperset(value.consumers())]
+
+
+def _work(nodes: list[ir.Node]) -> int:
+    return sum(map(multiply_accumulates, nodes))

@@ -1,0 +1,107 @@
+"""`sim.onnx`, and how far it can be trusted."""
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+import onnx
+
+from edgekit.bundle import PixelAdapter, TensorSpec
+from edgekit.graph.draft import Draft
+from edgekit.tidl import options as keys
+from edgekit.tidl.arithmetic import FixedLayer, is_calibrated, to_grid
+from edgekit.tidl.importer import Imported
+from edgekit.tidl.layers import Kind
+from edgekit.tidl.precision import NARROW
+
+
+def simulation(imported: Imported, adapters: Mapping[str, PixelAdapter]) -> onnx.ModelProto:
+    """The imported model with the inputs of the user's own: each adapter is part of the graph."""
+    network, draft = imported.network, imported.draft()
+    inputs = [network.tensors[name] for name in network.inputs]
+    pixels = {
+        spec.name: _write_adapter(draft, spec, adapters[spec.name])
+        for spec in inputs
+        if spec.name in adapters
+    }
+    adapting = len(draft)
+    imported.write(draft)
+    model = draft.finish(
+        [TensorSpec(spec.name, spec.shape) if spec.name in pixels else spec for spec in inputs],
+        map(network.tensors.__getitem__, network.outputs),
+        10 if imported.is_wide else network.model.ir_version,
+    )
+    for node in model.graph.node[adapting:]:
+        node.input[:] = [pixels.get(name, name) for name in node.input]
+    return model
+
+
+def _write_adapter(draft: Draft, spec: TensorSpec, adapter: PixelAdapter) -> str:
+    shape = (-1,) + (1,) * (len(spec.shape) - 1 - adapter.channel_axis)
+    mean, std = (np.array(part, np.float32).reshape(shape) for part in (adapter.mean, adapter.std))
+    unrounded = draft.then("Add", draft.then("Mul", spec.name, std), mean)
+    return draft.then("QuantizeLinear", unrounded, 1.0, np.zeros((), np.uint8))
+
+
+def changed_parameters(imported: Imported) -> list[str]:
+    """The layers whose stored weights or bias do not reach the accumulator as they are."""
+    return [layer.output for layer, fixed in imported.fixed.items() if not _keeps_parameters(fixed)]
+
+
+def _keeps_parameters(fixed: FixedLayer) -> bool:
+    layer = fixed.layer
+    if layer.weights is None or fixed.weights is None or layer.op in ("Relu", "Clip"):
+        return True
+    if not np.array_equal(fixed.weights.values, layer.weights):
+        return False
+    if layer.bias is None or fixed.bias is None:
+        return True
+    stored = to_grid(layer.bias, fixed.precision.inner).values
+    return np.array_equal(stored, layer.bias) and np.array_equal(fixed.bias / fixed.accumulator, layer.bias)
+
+
+def approximations(imported: Imported, options: Mapping[str, str]) -> dict[str, str]:
+    """The layers where the chip may differ from `sim.onnx`, each with the cause and the tolerance."""
+    if keys.adjusts_parameters(options):
+        return {"*": "TIDL trims outliers and moves biases, which is not simulated; no tolerance is promised"}
+    found = {}
+    for layer, fixed in imported.fixed.items():
+        if fixed.precision != NARROW:
+            found[layer.output] = "16-bit sums exceed float32; within 1 step"
+        elif layer.kind is Kind.TABLE:
+            found[layer.output] = "lookup table; within 1 step"
+        elif layer.kind is Kind.SOFTMAX:
+            found[layer.output] = "approximate exponential; within 4 steps"
+        elif math.isfinite(fixed.accumulator) and fixed.output.levels * 2**fixed.shift > 2**23:
+            found[layer.output] = "sums may exceed 2^23; within 1 step"
+        elif is_calibrated(layer) and layer.kind is not Kind.INPUT and _is_borderline(imported, fixed):
+            found[layer.output] = (
+                "its calibrated range is within 0.5% of a power of two; the scale may differ"
+            )
+    return found
+
+
+def _is_borderline(imported: Imported, fixed: FixedLayer) -> bool:
+    low, high = imported.ranges[fixed.layer]
+    return 0.5 < max(high, -low) / fixed.output.limit < 0.5025
+
+
+def inferred_rules(imported: Imported) -> tuple[str, ...]:
+    """The rules in use that were deduced from TI's source, and never seen at work."""
+    layers = imported.fixed
+    rules = {
+        "a BatchNorm layer with weight 1 has a gain of 127/128": any(
+            layer.kind is Kind.PRELU or layer.op in ("Relu", "Clip") for layer in layers
+        ),
+        "a lookup table's scale follows its calibrated range": any(
+            layer.kind is Kind.TABLE for layer in layers
+        ),
+        "a pinned Mul is exact with bias_clipping on": any(
+            layer.kind is Kind.MUL and layer.pin is not None for layer in layers
+        ),
+        "a calibrated range is the mean of the frames' extremes in the last fixed-point pass": any(
+            is_calibrated(layer) and layer.kind is not Kind.INPUT for layer in layers
+        ),
+        "16 bits spread to neighbouring layers as in SDK 11.2": imported.is_wide,
+    }
+    return tuple(rule for rule, in_use in rules.items() if in_use)
