@@ -101,7 +101,9 @@ class Bundle:
         if not isinstance(table, dict) or not isinstance(table.get("format"), int):
             raise InputError(f"{path / MANIFEST} was not written by edgekit.", remedy)
         if table["format"] > FORMAT:
-            raise InputError(f"{path} has format {table['format']}, from a newer edgekit.", "Upgrade edgekit.")
+            raise InputError(
+                f"{path} has format {table['format']}, from a newer edgekit.", "Upgrade edgekit."
+            )
         return cls(path, parse(Manifest, table, str(path / MANIFEST)))
 
 

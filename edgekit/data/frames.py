@@ -39,6 +39,17 @@ class Frames(Sequence[Feed]):
             return replace(self, names=self.names[index], readers=self.readers[index])
         return self.readers[index]()
 
+    def picked(self, indices: Sequence[int]) -> "Frames":
+        return replace(
+            self, names=[self.names[k] for k in indices], readers=[self.readers[k] for k in indices]
+        )
+
+    def mapped(self, change: Callable[[Feed], Feed]) -> "Frames":
+        def changed(read: Callable[[], Feed]) -> Callable[[], Feed]:
+            return lambda: change(read())
+
+        return replace(self, readers=list(map(changed, self.readers)))
+
 
 def open_frames(source: Path, inputs: Sequence[TensorSpec], preprocess: Preprocess) -> Frames:
     """Shapes and settings are checked now; a frame's values are checked when it is read."""

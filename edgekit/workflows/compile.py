@@ -1,0 +1,214 @@
+"""From a float model and frames to a verified bundle."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, replace
+from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
+
+import onnx_ir as ir
+
+from edgekit import bundle
+from edgekit.bundle import Feed, Manifest
+from edgekit.data.frames import Frames, open_frames
+from edgekit.errors import CheckFailed
+from edgekit.evaluate import verdict
+from edgekit.evaluate.check import write_check_frames
+from edgekit.evaluate.comparison import Comparison
+from edgekit.graph.load import load_model
+from edgekit.graph.nodes import name_of, spec_of
+from edgekit.graph.save import save, save_for_tidl
+from edgekit.quantize.selection import Selection, select
+from edgekit.quantize.static import quantize
+from edgekit.recipe import Method, PathLike, Recipe, Resize, load_recipe, override, required
+from edgekit.report.results.compile import CompileResult, ExpectedError
+from edgekit.report.results.eval import OutputResult
+from edgekit.report.results.offload import Offload
+from edgekit.runtime.toolchain import Toolchain, find_toolchain
+from edgekit.staging import hash_files, staged
+from edgekit.targets import find_sdk
+from edgekit.tidl import options as keys
+from edgekit.tidl import prediction
+from edgekit.tidl.importer import import_model
+from edgekit.tidl.params import write_params
+from edgekit.tidl.plan import Plan, plan_offload
+from edgekit.tidl.verification import verify_folder
+from edgekit.workflows.preparation import open_source, prepare
+
+__all__ = ["CompileResult", "compile"]
+
+_TIDL_FRAMES = 64  # the most that TIDL's own calibration gets: each costs it seconds per iteration
+_CHECK_FRAMES = 4
+
+
+def compile(
+    model: PathLike | None = None,
+    calib: PathLike | None = None,
+    output: PathLike | None = None,
+    *,
+    method: Method | None = None,
+    sdk: str | None = None,
+    shape: Mapping[str, Sequence[int]] | None = None,
+    mean: Sequence[float] | float | None = None,
+    std: Sequence[float] | float | None = None,
+    bgr: bool | None = None,
+    resize: Resize | None = None,
+    toolchain: PathLike | None = None,
+    toolchain_python: PathLike | None = None,
+    timeout: float | None = None,
+    config: PathLike | None = None,
+) -> CompileResult:
+    """Quantize `model` on the frames in `calib`, compile it if TI's tools are there, and write a bundle.
+
+    What is not given comes from `config`, by default the current folder's edgekit.toml.
+    """
+    recipe = override(load_recipe(config), model=model, calib=calib, bundle=output)
+    recipe = replace(
+        recipe,
+        preprocess=override(recipe.preprocess, mean=mean, std=std, bgr=bgr, resize=resize),
+        compile=override(
+            recipe.compile,
+            method=method,
+            sdk=sdk,
+            shape=shape,
+            toolchain=toolchain,
+            toolchain_python=toolchain_python,
+            timeout=timeout,
+        ),
+    )
+    path = required(recipe.model, "model", "MODEL", "model")
+    data = required(recipe.calib, "calibration data", "--calib DATA", "calib")
+    destination = required(recipe.bundle, "folder for the bundle", "-o BUNDLE", "bundle")
+    with staged(destination, keep=(path, data)) as folder:
+        return replace(_build(recipe, path, data, folder), bundle=destination)
+
+
+def _build(recipe: Recipe, path: Path, data: Path, folder: Path) -> CompileResult:
+    settings, sdk = recipe.compile, find_sdk(recipe.compile.sdk)
+    source = open_source(path, settings)
+    frames = open_frames(data, source.inputs, recipe.preprocess)
+    tools = find_toolchain(settings.toolchain, settings.toolchain_python, sdk)
+    selection = select(frames, frames.names, are_images=bool(frames.adapters))
+    prepared = prepare(source, sdk, [frames[selection.peaks[0]]], frames.adapters)
+    _require_offload(plan_offload(prepared.model, sdk, prepared.denied))
+    save(ir.to_proto(source.model), folder / bundle.FLOAT)
+
+    manifest = Manifest(
+        name=source.name,
+        method=settings.method,
+        sdk=sdk.name,
+        compiled=tools is not None,
+        inputs=source.inputs,
+        outputs=tuple(map(spec_of, prepared.model.graph.outputs)),
+        preprocess=recipe.preprocess,
+        adapters=frames.adapters,
+        recipe={"model": path.name, "calib": data.name, "frames": len(frames), **_portable(recipe)},
+        versions=_versions() | (tools.versions if tools else {}),
+    )
+    feeds = frames.mapped(manifest.board_feed)
+    if settings.method == "static":
+        handed = quantize(prepared.model, sdk, prepared.denied, feeds, selection).handed
+    else:
+        handed = selection.handed(selection.fitted, _TIDL_FRAMES)
+    plan = plan_offload(prepared.model, sdk, prepared.denied)
+    options = keys.compile_options(settings.method, len(handed), {keys.DENY_LIST: list(plan.denied)})
+    save_for_tidl(prepared.model, folder / bundle.MODEL)
+
+    calibration = feeds.picked(handed)
+    manifest, doubts = _predict(replace(manifest, options=options), calibration, folder)
+    expected, comparison = _expected_error(manifest, frames, selection, folder)
+    _finish(manifest, tools, calibration, folder, settings.timeout)
+    return CompileResult(
+        bundle=folder,
+        compiled=manifest.compiled,
+        method=settings.method,
+        sdk=sdk.name,
+        frames=len(frames),
+        offload=Offload.of(plan),
+        expected=expected,
+        notes=tuple(source.notes),
+        warnings=(
+            *frames.warnings,
+            *selection.warnings,
+            *doubts,
+            *verdict.broken_outputs(comparison),
+            *verdict.cautions(comparison),
+        ),
+    )
+
+
+def _require_offload(plan: Plan) -> None:
+    if not plan.subgraphs:
+        reasons = "; ".join(f"{node.op_type}: {reason}" for node, reason in list(plan.on_arm.items())[:3])
+        raise CheckFailed(
+            f"No part of the model can run on the accelerator ({reasons}).",
+            "Export it with float32 tensors and operators that TIDL supports.",
+        )
+
+
+def _predict(manifest: Manifest, calibration: Sequence[Feed], folder: Path) -> tuple[Manifest, list[str]]:
+    """Write sim.onnx from the very file that TIDL gets."""
+    imported = import_model(
+        load_model(folder / bundle.MODEL), manifest.options, calibration, find_sdk(manifest.sdk)
+    )
+    save(prediction.simulation(imported, manifest.adapters), folder / bundle.SIM)
+    doubts = []
+    if manifest.method == "tidl":
+        doubts.append(
+            "TIDL will also trim outliers and move biases, which sim.onnx leaves out: it is approximate."
+        )
+    elif changed := prediction.changed_parameters(imported):
+        doubts.append(
+            f"TIDL will round the parameters of {', '.join(changed[:5])} again. sim.onnx includes that."
+        )
+    manifest = replace(
+        manifest,
+        subgraphs=tuple(tuple(map(name_of, nodes)) for nodes in imported.plan.subgraphs),
+        approximate=prediction.approximations(imported, manifest.options),
+        inferred_rules=prediction.inferred_rules(imported),
+    )
+    return manifest, doubts
+
+
+def _expected_error(
+    manifest: Manifest, frames: Frames, selection: Selection, folder: Path
+) -> tuple[ExpectedError, Comparison]:
+    chosen = frames.picked(selection.held or selection.spaced(_CHECK_FRAMES))
+    comparison = write_check_frames(manifest, chosen, folder, _CHECK_FRAMES)
+    differences = {output.spec.name: output.difference for output in comparison.outputs}
+    outputs = tuple(OutputResult(name, d.mad, d.max_abs, d.sqnr_db) for name, d in differences.items())
+    held_back = bool(selection.held) and manifest.method == "static"
+    return ExpectedError(
+        frames=len(chosen), held_back=held_back, mad=comparison.total.mad, outputs=outputs
+    ), comparison
+
+
+def _finish(
+    manifest: Manifest, tools: Toolchain | None, calibration: Sequence[Feed], folder: Path, timeout: float
+) -> None:
+    if tools is not None:
+        paths = (folder / bundle.ARTIFACTS, folder / bundle.LOGS)
+        tools.compile(folder / bundle.MODEL, calibration, manifest.options, *paths, timeout)
+    write_params(manifest, folder)
+    replace(manifest, files=hash_files(folder)).write(folder)
+    if tools is not None and (faults := verify_folder(folder)[1].faults):
+        raise CheckFailed(
+            f"TI's compiler ended normally, but its result is unusable ({faults[0].code}): "
+            f"{faults[0].message}",
+            faults[0].remedy,
+        )
+
+
+def _portable(recipe: Recipe) -> dict[str, object]:
+    """The settings that shape the bundle, without those that belong to this machine."""
+    settings = asdict(recipe.compile)
+    return {key: value for key, value in settings.items() if not key.startswith(("toolchain", "timeout"))}
+
+
+def _versions() -> dict[str, str]:
+    found = {}
+    for name in ("edgekit", "numpy", "onnx", "onnxruntime"):
+        try:
+            found[name] = version(name)
+        except PackageNotFoundError:
+            found[name] = "unknown"
+    return found
