@@ -1,6 +1,7 @@
 """From the user's graph to a plain one: static shapes, no folded work left, an opset the SDK reads."""
 
 import re
+from contextlib import suppress
 
 import numpy as np
 import onnx_ir as ir
@@ -11,12 +12,14 @@ from edgekit.graph.affine import fold_affine
 from edgekit.graph.constants import fold_constants
 from edgekit.graph.editor import Editor
 from edgekit.graph.nodes import attribute, constant, data, is_static, name_of, op_of, shape_of
+from edgekit.graph.operands import spell_out_operands
 from edgekit.graph.opset import lower_opset, raise_opset
 from edgekit.targets import Sdk
 
 WINDOWED = ("Conv", "ConvTranspose", "MaxPool", "AveragePool")
 _WEIGHTED = ("Conv", "ConvTranspose", "Gemm", "MatMul", "BatchNormalization", "PRelu")
 _DECAYED = 1e-18
+_PREFERRED_OPSET = 18  # at 19, onnxruntime 1.15 cannot load the QuantizeLinear nodes of sim.onnx
 
 
 def clean(model: ir.Model, sdk: Sdk) -> ir.Model:
@@ -28,9 +31,13 @@ def clean(model: ir.Model, sdk: Sdk) -> ir.Model:
     model = raise_opset(model)
     NameFixPass()(model)
     _name_nodes(model)
+    _compute_stored_outputs(model)
     fold_constants(model)
     _refuse_broken_weights(model)
+    spell_out_operands(model)
     lower_opset(model, sdk.max_opset)
+    with suppress(InputError):
+        lower_opset(model, _PREFERRED_OPSET)
     fold_affine(model)
     _flush_decayed_weights(model)
     for node in model.graph:
@@ -51,6 +58,17 @@ def _name_nodes(model: ir.Model) -> None:
         if wanted != node.name or wanted in seen:
             node.name = editor.fresh(wanted)
         seen.add(name_of(node))
+
+
+def _compute_stored_outputs(model: ir.Model) -> None:
+    """Later passes expect a node behind each output that is not an input."""
+    editor = Editor(model)
+    for index, value in enumerate(model.graph.outputs):
+        if (values := constant(value)) is not None:
+            name, copy = name_of(value), editor.add("Identity", values)
+            model.graph.outputs[index] = copy
+            value.name = editor.fresh(f"{name}/stored")
+            copy.name = name
 
 
 def _refuse_broken_weights(model: ir.Model) -> None:

@@ -31,7 +31,7 @@ class Editor:
 
     def fresh(self, wanted: str) -> str:
         name, count = wanted, 1
-        while name in self._taken:
+        while name in self._taken or name in self.graph.initializers:  # another editor may have added it
             count += 1
             name = f"{wanted}_{count}"
         self._taken.add(name)

@@ -31,7 +31,8 @@ def infer_types(node: ir.Node, opsets: dict[str, int]) -> None:
     for value in node.outputs:
         if (proto := found.get(name_of(value))) is not None and proto.WhichOneof("value"):
             value.type = ir.serde.deserialize_type_proto_for_type(proto)
-            value.shape = ir.serde.deserialize_type_proto_for_shape(proto)
+            if (shape := ir.serde.deserialize_type_proto_for_shape(proto)) is not None:
+                value.shape = shape
 
 
 def evaluate(node: ir.Node, opsets: dict[str, int]) -> list[Array]:

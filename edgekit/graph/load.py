@@ -27,6 +27,7 @@ def load_model(path: Path) -> ir.Model:
     model.opset_imports.setdefault("", 13)
     for graph in model.graphs():
         graph.inputs[:] = [value for value in graph.inputs if not value.is_initializer()]
+        _drop_repeated_names(graph)
     model.ir_version = min(max(model.ir_version, 4), 10)
     return model
 
@@ -59,8 +60,18 @@ def fix_shapes(model: ir.Model, shapes: Mapping[str, tuple[int, ...]]) -> list[s
     # Sizes that the exporter recorded belong to the shapes that it was given.
     for node in model.graph:
         for value in node.outputs:
-            value.shape = None
+            rank = len(value.shape or ()) if value.is_graph_output() else 0
+            value.shape = ir.Shape([None] * rank) if rank else None
     return notes
+
+
+def _drop_repeated_names(graph: ir.Graph) -> None:
+    """onnxruntime refuses two nodes of one name."""
+    seen = set()
+    for node in graph:
+        if node.name in seen:
+            node.name = None
+        seen.add(node.name)
 
 
 def _check_shape(value: ir.Value, wanted: tuple[int, ...]) -> None:

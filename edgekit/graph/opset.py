@@ -1,5 +1,6 @@
 """Bringing a model to an opset that the SDK's onnxruntime reads."""
 
+import numpy as np
 import onnx
 import onnx.inliner
 import onnx_ir as ir
@@ -8,10 +9,11 @@ from onnx.defs import OpSchema
 from edgekit.errors import InputError
 from edgekit.graph.constants import fold_constants
 from edgekit.graph.editor import Editor
-from edgekit.graph.nodes import attribute, constant, data, name_of, op_of, parameter, shape_of
+from edgekit.graph.nodes import attribute, attributes, constant, data, name_of, op_of, parameter, shape_of
 
 OLDEST = 13  # the oldest opset that edgekit's own passes read
 _HARMLESS = {"saturate", "round_mode"}  # concern float8 alone
+_SINCE_19 = {"mode": "wrap", "coordinate_transformation_mode": "half_pixel_symmetric"}
 
 
 def raise_opset(model: ir.Model) -> ir.Model:
@@ -24,7 +26,26 @@ def raise_opset(model: ir.Model) -> ir.Model:
             f"The model's opset {model.opset_imports['']} cannot be converted: {error}",
             f"Export the model with opset {OLDEST} or later.",
         ) from error
+    if model.opset_imports[""] == 10:
+        _keep_nearest_rounding(raised)
     return raised
+
+
+def _keep_nearest_rounding(model: ir.Model) -> None:
+    """Opset 10 rounds positions up where it shrinks, which ONNX's converter leaves out."""
+    fold_constants(model)
+    editor = Editor(model)
+    for node in list(model.graph):
+        if op_of(node) == "Resize" and attribute(node, "mode", "nearest") == "nearest":
+            scales = parameter(node, 2, np.ones(1))
+            if (scales < 1).any():
+                value = data(node)
+                for part, rounding in ((scales.clip(max=1), "ceil"), (scales.clip(min=1), "floor")):
+                    if (part != 1).any():
+                        settings = attributes(node) | {"nearest_mode": rounding}
+                        value = editor.at(node).add("Resize", value, None, part, **settings)
+                editor.replace(node.outputs[0], value)
+    editor.sweep()
 
 
 def lower_opset(model: ir.Model, target: int) -> None:
@@ -96,7 +117,10 @@ def _inline(editor: Editor, node: ir.Node, function: onnx.FunctionProto, schema:
 
 
 def _is_missing(node: ir.Node, opset: int) -> bool:
-    return not node.domain and onnx.defs.has(node.op_type) and not onnx.defs.has(node.op_type, opset)
+    if node.domain or not onnx.defs.has(node.op_type):
+        return False
+    # GroupNormalization exists before opset 21, but deprecated and with another meaning.
+    return not onnx.defs.has(node.op_type, opset) or onnx.defs.get_schema(node.op_type, opset).deprecated
 
 
 def _default(schema: OpSchema, name: str) -> object:
@@ -106,8 +130,11 @@ def _default(schema: OpSchema, name: str) -> object:
 
 def _restate(editor: Editor, node: ir.Node, current: int, target: int) -> str | None:
     """Rewrite one node's operands and attributes for `target`, or say what prevents it."""
-    if not onnx.defs.has(node.op_type, target):
+    if not onnx.defs.has(node.op_type, target) or _is_missing(node, target):
         return "no such operator"
+    for name, setting in _SINCE_19.items():
+        if target < 19 and attribute(node, name) == setting:
+            return f"{name} = {setting}"
     new, old = (onnx.defs.get_schema(node.op_type, version) for version in (current, target))
     if op_of(node) == "GridSample" and attribute(node, "mode") in ("linear", "cubic") and target < 20:
         node.attributes.add(ir.AttrString("mode", f"bi{attribute(node, 'mode')}"))

@@ -88,7 +88,10 @@ def _build(recipe: Recipe, path: Path, data: Path, folder: Path) -> CompileResul
     frames = open_frames(data, source.inputs, recipe.preprocess)
     tools = find_toolchain(settings.toolchain, settings.toolchain_python, sdk)
     selection = select(frames, frames.names, are_images=bool(frames.adapters))
-    prepared = prepare(source, sdk, [frames[selection.peaks[0]]], frames.adapters)
+    # An input that is also an output has to keep its type.
+    outputs = set(map(name_of, source.model.graph.outputs))
+    adapters = {name: adapter for name, adapter in frames.adapters.items() if name not in outputs}
+    prepared = prepare(source, sdk, [frames[selection.peaks[0]]], adapters)
     _require_offload(plan_offload(prepared.model, sdk, prepared.denied))
     save(ir.to_proto(source.model), folder / bundle.FLOAT)
 
@@ -100,7 +103,7 @@ def _build(recipe: Recipe, path: Path, data: Path, folder: Path) -> CompileResul
         inputs=source.inputs,
         outputs=tuple(map(spec_of, prepared.model.graph.outputs)),
         preprocess=recipe.preprocess,
-        adapters=frames.adapters,
+        adapters=adapters,
         recipe={"model": path.name, "calib": data.name, "frames": len(frames), **_portable(recipe)},
         versions=_versions() | (tools.versions if tools else {}),
     )
