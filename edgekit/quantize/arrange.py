@@ -55,6 +55,7 @@ def align_clips(lower: Lower) -> None:
             break
         _isolate(editor, network, stuck[0])
     rescale(network, ties.scales())
+    editor = Editor(network.model)  # knows the names that rescaling took
     for layer in lower().layers:
         if layer.pin is not None:
             top = power_above(layer.pin)

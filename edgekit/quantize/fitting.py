@@ -263,7 +263,5 @@ def _round_slopes(layer: Layer, bits: int) -> Layer:
     half = 1 << (bits - 1)
     scale = min(natural_scale(layer.weights * np.float32(half / (half - 1)), bits), 256.0)
     integers = np.rint(layer.weights * scale)
-    top = integers.max()
-    if top > 0 and top >= -integers.min() and math.log2(top).is_integer():
-        integers[integers.argmax()] += 1
+    rounding.avoid_clamp(integers)
     return replace(layer, weights=(integers / scale).astype(np.float32))

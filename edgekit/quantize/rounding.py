@@ -159,7 +159,11 @@ class _Fit:
         coarsest = unit * largest_exact_bias(problem.source, problem.bits) / (half - 1)
         step = min(max(power_above(float(abs(ideal).max()) / (half - 1) or unit), unit), coarsest)
         integers = np.rint(ideal / step).clip(-half, half - 1)
-        top = integers.max()
-        if top > 0 and top >= -integers.min() and top == power_above(top):
-            integers.flat[integers.argmax()] += 1  # TIDL would clamp a top value of exactly +2^k
+        avoid_clamp(integers)
         return np.asarray(integers * step, np.float32)
+
+
+def avoid_clamp(integers: Array) -> None:
+    """Raise a top value of exactly +2^k, which TIDL would clamp. It takes two steps from 1."""
+    while (top := integers.max()) > 0 and top >= -integers.min() and top == power_above(top):
+        integers.flat[integers.argmax()] += 1
