@@ -14,6 +14,7 @@ from edgekit.tidl.layers import Kind, Layer
 
 Extremes = tuple[float, float]
 FAINTEST = 2.0**-40  # a smaller range is taken for this one, so that products of scales stay within float32
+_MARGIN = 1 + 1e-12  # keeps a ratio that was made a power of two from missing it by a rounding error
 
 
 @dataclass(frozen=True)
@@ -163,14 +164,14 @@ def fix(
         case Kind.ADD | Kind.CONCAT:
             fixed = _sum(fixed, caps_weights)
         case Kind.MUL:
-            fixed = replace(fixed, accumulator=inputs[0].scale * inputs[1].scale)
+            product = inputs[0].scale * inputs[1].scale
+            fixed = replace(fixed, accumulator=_lowered(product, fixed) if caps_weights else product)
         case Kind.AVERAGE:
             fixed = _average(fixed)
 
-    if layer.pin is not None:
-        fitting = unit.levels / layer.pin
-    elif math.isfinite(fixed.accumulator) and math.isfinite(fitting):
-        fitting = fixed.accumulator * power_below(unit.levels / reach / fixed.accumulator)
+    reach = layer.pin or reach
+    if math.isfinite(fixed.accumulator) and reach > 0:
+        fitting = fixed.accumulator * power_below(unit.levels / reach / fixed.accumulator * _MARGIN)
     return replace(fixed, output=replace(unit, scale=min(fitting, fixed.accumulator)))
 
 
@@ -208,6 +209,18 @@ def _aligned(accumulator: float, fixed: FixedLayer) -> float:
     return pinned * power_below(accumulator / pinned)
 
 
+def _lowered(accumulator: float, fixed: FixedLayer) -> float:
+    """With bias_clipping off, a pinned element-wise layer gets the next scale below that fits its pin.
+
+    A sum lowers its multipliers to match. A product has none, and so comes out up to twice too large.
+    """
+    return _aligned(accumulator / _MARGIN**2, fixed) if _needs_shift(accumulator, fixed) else accumulator
+
+
+def _needs_shift(accumulator: float, fixed: FixedLayer) -> bool:
+    return fixed.layer.pin is not None and accumulator * fixed.layer.pin > fixed.output.levels * _MARGIN
+
+
 def _prelu(fixed: FixedLayer) -> FixedLayer:
     assert fixed.layer.weights is not None
     bits = fixed.precision.inner
@@ -219,9 +232,9 @@ def _prelu(fixed: FixedLayer) -> FixedLayer:
 
 def _sum(fixed: FixedLayer, caps_weights: bool) -> FixedLayer:
     headroom = 1 << (fixed.precision.inner - (2 if fixed.layer.kind is Kind.ADD else 1))
-    if caps_weights and fixed.layer.pin is not None:
-        headroom //= 2
-    accumulator = _aligned(headroom * min(source.scale for source in fixed.inputs), fixed)
+    accumulator = headroom * min(source.scale for source in fixed.inputs)
+    if caps_weights:
+        accumulator = _lowered(accumulator, fixed)
     multipliers = tuple(float(math.trunc(accumulator / source.scale)) for source in fixed.inputs)
     return replace(fixed, accumulator=accumulator, multipliers=multipliers)
 

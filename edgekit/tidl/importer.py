@@ -87,9 +87,7 @@ def import_model(model: ir.Model, options: Mapping[str, str], frames: Sequence[F
     calibrated = [layer for layer in network.layers if is_calibrated(layer)]
     ranges = _measure(_float_draft(network, calibrated), network, calibrated, frames)
     if inner := [layer for layer in calibrated if layer.kind is not Kind.INPUT]:
-        first = fix_all(ranges)
-        draft = first.draft()
-        ranges = ranges | _measure((draft, first.write(draft)), network, inner, frames)
+        ranges = ranges | _measure(_calibration_draft(fix_all(ranges)), network, inner, frames)
     return fix_all(ranges)
 
 
@@ -98,6 +96,20 @@ def _float_draft(network: Network, layers: list[Layer]) -> tuple[Draft, dict[Lay
     for node in network.model.graph:
         draft.copy(node)
     return draft, {layer: layer.inputs[0] if layer.kind is Kind.INPUT else layer.output for layer in layers}
+
+
+def _calibration_draft(imported: Imported) -> tuple[Draft, dict[Layer, str]]:
+    """Fixed-point layers beside the float graph: while TIDL compiles, every subgraph is fed in float."""
+    draft, results = imported.draft(), {}
+    for node in imported.network.model.graph:
+        draft.copy(node)
+    names = {name: draft.fresh(f"{name}/fixed") for layer in imported.fixed for name in layer.outputs}
+    for layer, fixed in imported.fixed.items():
+        if layer.kind is not Kind.INDEX:
+            inputs = layer.inputs if layer.kind is Kind.INPUT else tuple(names[n] for n in layer.inputs)
+            renamed = replace(layer, inputs=inputs, outputs=tuple(names[n] for n in layer.outputs))
+            results[layer] = write_layer(draft, replace(fixed, layer=renamed))
+    return draft, results
 
 
 def _measure(
@@ -110,9 +122,10 @@ def _measure(
     probes = [
         draft.then(op, results[layer], keepdims=0) for layer in layers for op in ("ReduceMin", "ReduceMax")
     ]
-    session = Session(
-        _pruned(draft.finish(map(network.tensors.__getitem__, network.inputs), probes)), fast=True
-    )
+    model = _pruned(draft.finish(map(network.tensors.__getitem__, network.inputs), probes))
+    for node in model.graph.node:
+        node.ClearField("name")  # a node may be there twice, in float and in fixed point
+    session = Session(model, fast=True)
     runs = in_parallel(lambda index: list(session.run(frames[index]).values()), range(len(frames)))
     seen = np.array(list(tracked(runs, "Predicting TIDL's import", len(frames))), np.float64)
     ranges = {}

@@ -71,8 +71,10 @@ def _rounding(draft: Draft, fixed: FixedLayer, value: str) -> str:
             "Floor", draft.then("Add", draft.then("Mul", draft.then("Abs", value), 1 / step), 0.5)
         )
         return draft.then("Mul", draft.then("Mul", size, step), draft.then("Sign", value))
-    if not math.isfinite(fixed.accumulator) or fixed.layer.kind in (Kind.INPUT, Kind.INTERPOLATE):
+    if fixed.layer.kind in (Kind.INPUT, Kind.INTERPOLATE):
         return value
+    if not math.isfinite(fixed.accumulator):  # too small to move a table's value, yet it stops the fusion
+        return draft.then("Add", value, step * 2**-40)
     nudge = (0.5 if fixed.shift > 0 else 0.25) / fixed.accumulator
     if fixed.precision.inner > fixed.precision.output:  # rounded to 16 bits, then the last 8 are dropped
         nudge += step * (2**-9 - 0.5)
@@ -90,14 +92,17 @@ def _conv(draft: Draft, fixed: FixedLayer) -> str:
     operands = [
         _stored(draft, f"{layer.output}/weights", weights.integers.astype(f"i{bits // 8}"), weights.scale)
     ]
-    if fixed.bias is not None:
+    shape = shape_of(layer.node.outputs[0])
+    op = "Gemm" if len(shape) == 2 else layer.op
+    if op == "Gemm":  # a float bias, even of zeros, is what keeps onnxruntime's QGemm away
+        bias = np.zeros(shape[1]) if fixed.bias is None else fixed.bias / fixed.accumulator
+        operands.append(draft.store(draft.fresh(f"{layer.output}/bias"), bias.astype(np.float32)))
+    elif fixed.bias is not None:
         operands.append(
             _stored(draft, f"{layer.output}/bias", fixed.bias.astype(np.int32), fixed.accumulator)
         )
     name = draft.fresh(f"{layer.output}/sum")
-    return draft.add(
-        layer.op, [layer.inputs[0], *operands], name, layer.node.name or "", **attributes(layer.node)
-    )
+    return draft.add(op, [layer.inputs[0], *operands], name, layer.node.name or "", **attributes(layer.node))
 
 
 def _along_channels(fixed: FixedLayer, values: Array) -> Array:
@@ -126,6 +131,12 @@ def _sum(draft: Draft, fixed: FixedLayer) -> str:
         gain = multiplier * source.scale / fixed.accumulator
         terms.append(name if gain == 1 else draft.then("Mul", name, gain))
     return draft.then(layer.op, *terms, **attributes(layer.node))
+
+
+def _product(draft: Draft, fixed: FixedLayer) -> str:
+    value = draft.then("Mul", *fixed.layer.inputs)
+    gain = fixed.inputs[0].scale * fixed.inputs[1].scale / fixed.accumulator
+    return value if gain == 1 else draft.then("Mul", value, gain)
 
 
 def _average(draft: Draft, fixed: FixedLayer) -> str:
@@ -164,7 +175,7 @@ _WRITERS = {
     Kind.CONCAT: _sum,
     Kind.AVERAGE: _average,
     Kind.INTERPOLATE: _interpolate,
-    Kind.MUL: _as_written,
+    Kind.MUL: _product,
     Kind.TABLE: _as_written,
     Kind.SOFTMAX: _as_written,
 }

@@ -123,12 +123,10 @@ class _Pass:
         scales = [self.scales[name] for name in layer["inputs"]]
         match layer["kind"]:
             case "mul":
-                return prod(scales)
+                return self._below_pin(layer, prod(scales))  # TIDL's fault: the product comes out doubled
             case "add" | "concat":
                 room = 64 if layer["kind"] == "add" else 128
-                common = (
-                    min(scales) * room / (2 if _is_pinned(layer) and not self.options.bias_clipping else 1)
-                )
+                common = self._below_pin(layer, min(scales) * room)
                 layer["gains"] = [int(common / scale) for scale in scales]
                 return common
             case "pool":
@@ -140,16 +138,21 @@ class _Pass:
                 return scales[0] * 4096
         return self._round_parameters(index, layer, scales[0])
 
+    def _below_pin(self, layer, scale):
+        """Without bias clipping, the pin is met by lowering the shift until it falls short of the scale."""
+        if self.options.bias_clipping or not _is_pinned(layer):
+            return scale
+        pin = self._levels(layer["outputs"][0]) / layer["bounds"][1]
+        shift = _halvings(scale * (1 - 1e-12), pin)
+        return pin * 2 ** (shift - 1) if shift else scale
+
     def _shift(self, layer, accumulator_scale):
         """Set the layer's shift, and return its output scale."""
         # The margin keeps a ratio that was made a power of two from missing it by a rounding error.
         needed = self._range(layer) * accumulator_scale * (1 - 1e-12)
         shift = _halvings(needed, self._levels(layer["outputs"][0]))
         scale = accumulator_scale / 2**shift
-        if _is_pinned(layer):
-            if layer["kind"] == "mul" and not self.options.bias_clipping:
-                shift = max(shift - 1, 0)  # TIDL's fault: the product comes out doubled
-        elif shift and layer["kind"] not in ("pool", "global_pool"):
+        if shift and not _is_pinned(layer) and layer["kind"] not in ("pool", "global_pool"):
             scale = self._spare_biases(layer, scale)
             shift = _halvings(accumulator_scale, scale)
         layer.update(shift=shift, accumulator_scale=accumulator_scale)
