@@ -1,0 +1,34 @@
+"""The model of TIDL's import against an independent integer implementation, on float graphs."""
+
+import onnx
+import onnx_ir as ir
+import pytest
+
+from edgekit.targets import find_sdk
+from edgekit.tidl import prediction
+from edgekit.tidl.importer import import_model
+from edgekit.tidl.options import DENY_LIST, compile_options
+from edgekit.tidl.plan import plan_offload
+from tests.support.random_graphs import random_frames, random_graph
+from tests.support.simulations import assert_equals_reference, assert_same_on_every_host
+from tests.support.ti_double import reference
+
+
+@pytest.mark.parametrize("pins", [False, True])
+@pytest.mark.parametrize("seed", [*range(20), 123])  # 123: a later subgraph's scale hangs on float input
+def test_simulation_equals_the_integer_reference(seed, pins, tmp_path):
+    sdk = "8.6" if seed % 5 == 4 else "11.2"
+    model = random_graph(seed, pins=pins, tables=seed % 3 == 2, arm=seed % 4 == 3)
+    frames = random_frames(model, 6, seed)
+    denied = plan_offload(ir.from_proto(model), find_sdk(sdk), {}).denied
+    calibration, options = frames[:4], compile_options("static", 4, {DENY_LIST: list(denied)})
+    frames.append({name: 3 * values for name, values in frames[0].items()})  # saturates
+
+    imported = import_model(ir.from_proto(model), options, calibration, find_sdk(sdk))
+    sim = prediction.simulation(imported, {})
+
+    onnx.checker.check_model(sim, full_check=True)
+    expected = reference.run(model, options, calibration, frames, sdk)
+    assert_equals_reference(sim, frames, expected, prediction.approximations(imported, options))
+    assert_same_on_every_host(sim, frames, tmp_path)
+    assert expected.changed and prediction.changed_parameters(imported)
