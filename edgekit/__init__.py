@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from edgekit.workflows.deploy import DeployResult, deploy
     from edgekit.workflows.eval import EvalResult, eval
     from edgekit.workflows.init import InitResult, init
+    from edgekit.workflows.inspect import InspectResult, inspect
     from edgekit.workflows.verify import VerifyResult, verify
 
 __all__ = [
@@ -26,12 +27,14 @@ __all__ = [
     "EvalResult",
     "InitResult",
     "InputError",
+    "InspectResult",
     "VerifyResult",
     "compile",
     "demo",
     "deploy",
     "eval",
     "init",
+    "inspect",
     "verify",
 ]
 

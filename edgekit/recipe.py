@@ -24,6 +24,7 @@ T = TypeVar("T")
 _RANGES: dict[str, tuple[Callable[[float], bool], str]] = {
     "timeout": (lambda value: value > 0, "greater than 0"),
     "max_mad": (lambda value: value >= 0, "0 or more"),
+    "min_offload": (lambda value: 0 <= value <= 1, "a share from 0 to 1"),
     "port": (lambda value: 0 < value < 65536, "a number from 1 to 65535"),
 }
 
@@ -43,6 +44,10 @@ class CompileSettings:
     method: Method = "static"
     sdk: str = DEFAULT_SDK
     shape: dict[str, tuple[int, ...]] = field(default_factory=dict)
+    skip_rewrite: tuple[str, ...] = ()
+    approximate: tuple[str, ...] = ()
+    keep_on_arm: tuple[str, ...] = ()
+    min_offload: float = 0.0
     toolchain: str = "auto"
     toolchain_python: str | None = None
     timeout: float = 7200.0

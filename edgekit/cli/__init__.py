@@ -2,11 +2,19 @@
 
 import click
 
-from edgekit.cli import compile, demo, deploy, eval, init, verify
+from edgekit.cli import compile, demo, deploy, eval, init, inspect, verify
 
 cli = click.Group(
     "edgekit",
-    commands=[compile.command, verify.command, eval.command, demo.command, init.command, deploy.command],
+    commands=[
+        compile.command,
+        verify.command,
+        eval.command,
+        demo.command,
+        init.command,
+        inspect.command,
+        deploy.command,
+    ],
     help="Get a model onto TI's TDA4VM with its accuracy intact, and prove it.",
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )

@@ -23,6 +23,7 @@ class Editor:
             self._taken.update([name_of(node), *map(name_of, node.outputs)])
         self._anchor: ir.Node | None = None
         self._stem = ""
+        self.added: list[ir.Node] = []
 
     def at(self, node: ir.Node | None) -> "Editor":
         """New nodes go before `node` and are named after it; with None they go last."""
@@ -62,13 +63,9 @@ class Editor:
             self.graph.append(node)
         else:
             self.graph.insert_before(self._anchor, node)
+        self.added.append(node)
         infer_types(node, self._opsets)
         return node.outputs[0]
-
-    def reduce(self, op: str, value: ir.Value, axes: Sequence[int], keepdims: int) -> ir.Value:
-        if self.opset >= 18 or op == "ReduceSum":
-            return self.add(op, value, axes, keepdims=keepdims)
-        return self.add(op, value, axes=list(axes), keepdims=keepdims)
 
     def replace(self, old: ir.Value, new: ir.Value) -> None:
         """Let `new` stand for `old`, under the user's name for it wherever that is possible."""

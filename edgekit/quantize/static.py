@@ -1,7 +1,7 @@
 """`--method static`, from a prepared float model to the one that TIDL gets."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,6 +14,7 @@ from edgekit.quantize.channels import channel_count
 from edgekit.quantize.fitting import Fitter, Loss
 from edgekit.quantize.ranges import Importance
 from edgekit.quantize.selection import Selection
+from edgekit.rewrite.boundaries import align_branches
 from edgekit.targets import Sdk
 from edgekit.tidl.layers import Network
 from edgekit.tidl.lowering import lower
@@ -30,7 +31,7 @@ class Quantized:
 
 
 def quantize(
-    model: ir.Model, sdk: Sdk, denied: Mapping[str, str], frames: Sequence[Feed], selection: Selection
+    model: ir.Model, sdk: Sdk, denied: dict[str, str], frames: Sequence[Feed], selection: Selection
 ) -> Quantized:
     """Edit `model` in place."""
 
@@ -41,6 +42,7 @@ def quantize(
     arrange.fold_pixel_gain(lowered)
     arrange.align_clips(lowered)
     arrange.add_pins(lowered(), sdk)
+    align_branches(model, sdk, denied)
     network = lowered()
     importance = {name: Importance(np.ones(channel_count(network, name))) for name in network.producers}
     fitted = selection.spaced(min(max(int(_MEMORY / _bytes_per_frame(network)), 2), _MOST_FITTED))

@@ -57,7 +57,7 @@ def kind_of(node: ir.Node) -> Kind | None:
         same_rank = all(len(shape_of(value)) == rank for value in computed)
         return Kind[op.upper()] if len(computed) == len(node.inputs) and same_rank else None
     if op == "MatMul":
-        return Kind.CONV if np.ndim(parameter(node, 1)) == 2 and rank in (2, 3) else None
+        return Kind.CONV if np.ndim(parameter(node, 1)) == rank == 2 else None
     if op == "Resize":
         return Kind.MOVE if attribute(node, "mode", "nearest") == "nearest" else Kind.INTERPOLATE
     if op == "PRelu" and (rank not in (2, 4) or _slopes(node) is None):

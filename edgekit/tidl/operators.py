@@ -272,7 +272,8 @@ OPERATORS = (
         ("Pad",),
         (_FOUR_D, _STORED, _setting("mode", "constant", "constant"), Limit("zeros around H and W", _pad)),
     ),
-    Operator(("Reshape", "Flatten", "Squeeze", "Transpose", "DepthToSpace"), (_STORED,)),
+    Operator(("Reshape", "Flatten", "Squeeze", "Transpose"), (_STORED,)),
+    Operator(("DepthToSpace",), (_setting("blocksize", 0, 2, 4, 8),)),
     Operator(
         ("Gather",),
         (

@@ -13,6 +13,7 @@ from edgekit.graph.nodes import (
     name_of,
     op_of,
     reads,
+    resize_factors,
     shape_of,
     variables,
 )
@@ -60,6 +61,11 @@ def obstacle(node: ir.Node, sdk: Sdk) -> str | None:
         low, high = clip_bounds(node)
         if low not in (0, -high):
             return f"min, max = {low:g}, {high:g}, which TIDL would not enforce; allowed: min 0 or -max"
+    if kind_of(node) is Kind.INTERPOLATE and (factor := resize_factors(node)[-1]) > 4:
+        return (
+            f"scales = {factor:g}, which TIDL would enlarge in steps, with other results; "
+            "allowed: up to 4, or any with --approximate resize-mode"
+        )
     if node.op_type == "AveragePool" and not _averages_whole_windows(node):
         return "its border windows are partial, and TIDL divides by the whole window"
     return None

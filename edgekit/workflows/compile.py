@@ -23,6 +23,8 @@ from edgekit.recipe import Method, PathLike, Recipe, Resize, load_recipe, overri
 from edgekit.report.results.compile import CompileResult, ExpectedError
 from edgekit.report.results.eval import OutputResult
 from edgekit.report.results.offload import Offload
+from edgekit.rewrite.boundaries import align_branches
+from edgekit.rewrite.driver import rewrite_warnings
 from edgekit.runtime.toolchain import Toolchain, find_toolchain
 from edgekit.staging import hash_files, staged
 from edgekit.targets import find_sdk
@@ -30,9 +32,9 @@ from edgekit.tidl import options as keys
 from edgekit.tidl import prediction
 from edgekit.tidl.importer import import_model
 from edgekit.tidl.params import write_params
-from edgekit.tidl.plan import Plan, plan_offload
+from edgekit.tidl.plan import plan_offload
 from edgekit.tidl.verification import verify_folder
-from edgekit.workflows.preparation import open_source, prepare
+from edgekit.workflows.preparation import open_source, prepare, require_share
 
 __all__ = ["CompileResult", "compile"]
 
@@ -52,6 +54,10 @@ def compile(
     std: Sequence[float] | float | None = None,
     bgr: bool | None = None,
     resize: Resize | None = None,
+    skip_rewrite: Sequence[str] | None = None,
+    approximate: Sequence[str] | None = None,
+    keep_on_arm: Sequence[str] | None = None,
+    min_offload: float | None = None,
     toolchain: PathLike | None = None,
     toolchain_python: PathLike | None = None,
     timeout: float | None = None,
@@ -70,6 +76,10 @@ def compile(
             method=method,
             sdk=sdk,
             shape=shape,
+            skip_rewrite=skip_rewrite,
+            approximate=approximate,
+            keep_on_arm=keep_on_arm,
+            min_offload=min_offload,
             toolchain=toolchain,
             toolchain_python=toolchain_python,
             timeout=timeout,
@@ -91,8 +101,8 @@ def _build(recipe: Recipe, path: Path, data: Path, folder: Path) -> CompileResul
     # An input that is also an output has to keep its type.
     outputs = set(map(name_of, source.model.graph.outputs))
     adapters = {name: adapter for name, adapter in frames.adapters.items() if name not in outputs}
-    prepared = prepare(source, sdk, [frames[selection.peaks[0]]], adapters)
-    _require_offload(plan_offload(prepared.model, sdk, prepared.denied))
+    prepared = prepare(source, settings, [frames[selection.peaks[0]]], adapters)
+    require_share(plan_offload(prepared.model, sdk, prepared.denied), settings.min_offload)
     save(ir.to_proto(source.model), folder / bundle.FLOAT)
 
     manifest = Manifest(
@@ -111,6 +121,7 @@ def _build(recipe: Recipe, path: Path, data: Path, folder: Path) -> CompileResul
     if settings.method == "static":
         handed = quantize(prepared.model, sdk, prepared.denied, feeds, selection).handed
     else:
+        align_branches(prepared.model, sdk, prepared.denied)
         handed = selection.handed(selection.fitted, _TIDL_FRAMES)
     plan = plan_offload(prepared.model, sdk, prepared.denied)
     options = keys.compile_options(settings.method, len(handed), {keys.DENY_LIST: list(plan.denied)})
@@ -127,25 +138,18 @@ def _build(recipe: Recipe, path: Path, data: Path, folder: Path) -> CompileResul
         sdk=sdk.name,
         frames=len(frames),
         offload=Offload.of(plan),
+        rewrites=tuple(prepared.rewrites),
         expected=expected,
         notes=tuple(source.notes),
         warnings=(
             *frames.warnings,
             *selection.warnings,
             *doubts,
+            *rewrite_warnings(prepared.rewrites),
             *verdict.broken_outputs(comparison),
             *verdict.cautions(comparison),
         ),
     )
-
-
-def _require_offload(plan: Plan) -> None:
-    if not plan.subgraphs:
-        reasons = "; ".join(f"{node.op_type}: {reason}" for node, reason in list(plan.on_arm.items())[:3])
-        raise CheckFailed(
-            f"No part of the model can run on the accelerator ({reasons}).",
-            "Export it with float32 tensors and operators that TIDL supports.",
-        )
 
 
 def _predict(manifest: Manifest, calibration: Sequence[Feed], folder: Path) -> tuple[Manifest, list[str]]:

@@ -1,5 +1,6 @@
 """From the user's model to the float graph that is planned and quantized."""
 
+import difflib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,11 +12,14 @@ from edgekit.errors import CheckFailed, InputError
 from edgekit.graph import compare
 from edgekit.graph.clean import clean
 from edgekit.graph.load import fix_shapes, load_model
-from edgekit.graph.nodes import spec_of
+from edgekit.graph.nodes import multiply_accumulates, name_of, spec_of
 from edgekit.graph.pixels import take_pixels
 from edgekit.recipe import CompileSettings
-from edgekit.targets import Sdk
+from edgekit.rewrite.boundaries import shield_patterns
+from edgekit.rewrite.driver import Rewrite, choose_rules, rewrite
+from edgekit.targets import find_sdk
 from edgekit.tidl.placement import place
+from edgekit.tidl.plan import Plan, plan_offload
 
 
 @dataclass(frozen=True)
@@ -35,6 +39,8 @@ class Source:
 class Prepared:
     model: ir.Model
     denied: dict[str, str]
+    rewrites: list[Rewrite]
+    untouched: Plan  # what TIDL would make of the cleaned model by itself
 
 
 def open_source(path: Path, settings: CompileSettings) -> Source:
@@ -48,11 +54,14 @@ def open_source(path: Path, settings: CompileSettings) -> Source:
 
 
 def prepare(
-    source: Source, sdk: Sdk, frames: Sequence[Feed], adapters: Mapping[str, PixelAdapter]
+    source: Source, settings: CompileSettings, frames: Sequence[Feed], adapters: Mapping[str, PixelAdapter]
 ) -> Prepared:
-    """Clean the graph, and check on `frames` that it still gives the original's results."""
+    """Clean and rewrite the graph, checking on `frames` that it still gives the original's results."""
+    sdk, rules = find_sdk(settings.sdk), choose_rules(settings.skip_rewrite, settings.approximate)
     wanted = compare.results(source.model, frames)
     model = clean(source.model, sdk)
+    _check_names(model, settings.keep_on_arm)
+    untouched = plan_offload(model.clone(), sdk, {})
     take_pixels(model, adapters)
     pixels = [
         {name: adapters[name].pixels(v) if name in adapters else v for name, v in f.items()} for f in frames
@@ -64,4 +73,36 @@ def prepare(
             "If the model draws random numbers, export it in eval mode. Otherwise report this as a "
             "fault of edgekit.",
         )
-    return Prepared(model, place(model, sdk))
+    model, rewrites = rewrite(model, sdk, rules, pixels, settings.keep_on_arm)
+    kept = [node for node in model.graph if {node.name, node.op_type} & {*settings.keep_on_arm}]
+    denied = place(model, sdk, dict.fromkeys(kept, "kept there by --keep-on-arm"))
+    shield_patterns(model, sdk, denied)
+    return Prepared(model, denied, rewrites, untouched)
+
+
+def _check_names(model: ir.Model, kept: Sequence[str]) -> None:
+    known = list(dict.fromkeys(name for node in model.graph for name in (node.op_type, name_of(node))))
+    for name in (name for name in kept if name not in known):
+        raise InputError(
+            f"--keep-on-arm names {name!r}, which is no node or operator of the model once BatchNorm "
+            "and constants are folded.",
+            f"The closest are: {', '.join(difflib.get_close_matches(name, known, 5, 0))}.",
+        )
+
+
+def require_share(plan: Plan, least: float) -> None:
+    """Fail if the accelerator would do nothing, or less than `least` of the work."""
+    if plan.subgraphs and plan.share >= least:
+        return
+    heaviest = sorted(plan.on_arm, key=multiply_accumulates, reverse=True)[:3]
+    reasons = "; ".join(f"{node.op_type} {node.name}: {plan.on_arm[node]}" for node in heaviest)
+    amount = (
+        f"Only {plan.share:.1%} of the work, below the minimum of {least:.1%},"
+        if plan.subgraphs
+        else "No part of the model"
+    )
+    raise CheckFailed(
+        f"{amount} can run on the accelerator ({reasons}).",
+        "`edgekit inspect` gives the reason for each node. TIDL needs float32 tensors and its own "
+        "set of operators.",
+    )

@@ -3,6 +3,7 @@ from pathlib import Path
 
 from edgekit.report.results.eval import OutputResult
 from edgekit.report.results.offload import Offload
+from edgekit.rewrite.driver import Rewrite
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,6 +24,7 @@ class CompileResult:
     sdk: str
     frames: int
     offload: Offload
+    rewrites: tuple[Rewrite, ...]
     expected: ExpectedError
     notes: tuple[str, ...]
     warnings: tuple[str, ...]

@@ -7,6 +7,7 @@ from edgekit.report.terminal import labelled, offload, show_table, show_warnings
 def render(result: CompileResult, console: Console) -> None:
     for note in result.notes:
         console.print(note)
+    offload.show_rewrites(console, result.rewrites)
     labelled(
         console, "Offload:", "bold", f"{offload.summary(result.offload)} (planned for SDK {result.sdk})."
     )

@@ -1,9 +1,11 @@
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 
 from rich.console import Console
 
 from edgekit.report.results.offload import CpuNode, Offload
-from edgekit.report.terminal import show_table
+from edgekit.report.terminal import labelled, show_table
+from edgekit.rewrite.driver import Rewrite
 
 
 def summary(offload: Offload) -> str:
@@ -15,7 +17,7 @@ def summary(offload: Offload) -> str:
     )
 
 
-def show_reasons(console: Console, offload: Offload, most: int = 6) -> None:
+def show_reasons(console: Console, offload: Offload, most: int = 8) -> None:
     """The Arm's nodes, gathered by reason."""
     by_reason: dict[str, list[CpuNode]] = defaultdict(list)
     for node in offload.cpu_nodes:
@@ -25,6 +27,11 @@ def show_reasons(console: Console, offload: Offload, most: int = 6) -> None:
         show_table(console, ("on the Arm", "why"), rows[:most])
     if len(rows) > most:
         console.print(f"  ... and {len(rows) - most} more reasons; --json lists every node.")
+
+
+def show_rewrites(console: Console, rewrites: Sequence[Rewrite]) -> None:
+    if kept := [f"{done.rule} ({len(done.nodes)})" for done in rewrites if done.kept]:
+        labelled(console, "Rewrites:", "bold", f"{', '.join(kept)}.")
 
 
 def _nodes(nodes: list[CpuNode]) -> str:

@@ -1,0 +1,1 @@
+"""Rules that bring a graph onto the accelerator."""

@@ -1,0 +1,76 @@
+"""Identity nodes on the Arm, placed so that TIDL's own partition is the one that was planned."""
+
+import onnx_ir as ir
+
+from edgekit.graph.editor import Editor
+from edgekit.graph.nodes import data, name_of, op_of, reads, variables
+from edgekit.targets import Sdk
+from edgekit.tidl.plan import plan_offload
+
+# A link of each pattern that TIDL fuses and offloads before it looks at the deny list.
+_FUSED_LINKS = {
+    ("Erf", "Add"),
+    ("Pow", "ReduceMean"),
+    ("Div", "Log"),
+    ("ScatterElements", "Reshape"),
+    ("Mul", "MatMul"),
+}
+
+
+def shield_patterns(model: ir.Model, sdk: Sdk, denied: dict[str, str]) -> None:
+    """Break up Gelu, LayerNorm and the like where they are to stay on the Arm."""
+    editor, on_arm = Editor(model), plan_offload(model, sdk, denied).on_arm
+    for node in on_arm:
+        links = {(op_of(node), op_of(reader)) for reader in node.outputs[0].consumers()}
+        is_shuffle = ("Transpose", "Reshape") in links and op_of(data(node).producer()) == "Reshape"
+        if links & _FUSED_LINKS or is_shuffle:
+            editor.extend(node.outputs[0], lambda value: editor.add("Identity", value))
+            denied[name_of(editor.added[-1])] = denied.get(name_of(node), on_arm[node])
+
+
+def align_branches(model: ir.Model, sdk: Sdk, denied: dict[str, str]) -> None:
+    """TIDL walks the graph breadth first, and any Arm node ends a subgraph.
+
+    So where parallel branches return from the Arm at different depths, hold the early ones back.
+    """
+    before = len(plan_offload(model, sdk, denied).subgraphs)
+    if before > 1:
+        trial, also_denied = model.clone(), dict(denied)
+        _delay_entries(trial, sdk, also_denied)
+        if len(plan_offload(trial, sdk, also_denied).subgraphs) < before:
+            _delay_entries(model, sdk, denied)
+
+
+def _delay_entries(model: ir.Model, sdk: Sdk, denied: dict[str, str]) -> None:
+    editor, on_arm = Editor(model), plan_offload(model, sdk, denied).on_arm
+    # Even stages run on the accelerator, odd ones on the Arm.
+    stages: dict[ir.Node | None, int] = {}
+    for node in model.graph:
+        latest = max((stages[v.producer()] for v in reads(node) if v.producer() is not None), default=-1)
+        stages[node] = latest + ((latest % 2 == 1) != (node in on_arm))
+    for stage in range(2, max(stages.values()) + 1, 2):
+        depths: dict[ir.Node | None, int] = {}
+        for node in model.graph:
+            depths[node] = 1 + max((depths.get(value.producer(), 0) for value in reads(node)), default=0)
+        opening = 1 + max(depths[node] for node, at in stages.items() if at < stage)
+        for entry in [node for node, at in stages.items() if at == stage and node is not None]:
+            if all(stages.get(value.producer(), -1) < stage for value in variables(entry)):
+                late = max(variables(entry), key=lambda value: depths.get(value.producer(), 0))
+                index = entry.inputs.index(late)
+                for _ in range(opening - depths[entry]):
+                    entry.replace_input_with(index, editor.at(entry).add("Identity", data(entry, index)))
+                    denied[name_of(editor.added[-1])] = (
+                        "holds a branch back, so that TIDL makes fewer subgraphs"
+                    )
+    if sdk.release < (10, 0):  # these releases walk the file from top to bottom
+        nodes = sorted(model.graph, key=lambda node: _stage(node, stages))
+        model.graph.remove(nodes)
+        model.graph.extend(nodes)
+
+
+def _stage(node: ir.Node, stages: dict[ir.Node | None, int]) -> int:
+    if node in stages:
+        return stages[node]
+    while node not in stages:
+        node = node.outputs[0].consumers()[0]
+    return stages[node] - 1

@@ -1,0 +1,132 @@
+"""Arithmetic, activations and reshapes."""
+
+import math
+
+import numpy as np
+import onnx_ir as ir
+
+from edgekit.graph.affine import affine_of, batch_norm
+from edgekit.graph.nodes import (
+    attribute,
+    attributes,
+    constant,
+    data,
+    only_consumer,
+    op_of,
+    shape_of,
+    variables,
+)
+from edgekit.rewrite.site import Site
+
+_KEEPS_ORDER = ("MaxPool", "Reshape", "Flatten", "Transpose", "DepthToSpace", "Slice")
+
+
+def dead_branch(site: Site) -> ir.Value | None:
+    """x + 0 * y is x. Training leaves such gates where a block was of no use."""
+    for kept, other in (site.node.inputs, site.node.inputs[::-1]):
+        node = other.producer() if other is not None else None
+        if kept is not None and node is not None and shape_of(kept) == site.result_shape:
+            factors = [constant(value) for value in node.inputs]
+            if op_of(node) == "Mul" and any(values is not None and not values.any() for values in factors):
+                return kept
+    return None
+
+
+def by_constant(site: Site) -> ir.Value | None:
+    affine = affine_of(site.node)
+    if affine is None or len(site.result_shape) not in (2, 4):
+        return None
+    if op_of(site.node) in ("Add", "Mul") and not site.is_stuck:
+        return None
+    return batch_norm(site.editor, variables(site.node)[0], *affine)
+
+
+def as_additions(site: Site) -> ir.Value | None:
+    first, *others = variables(site.node)
+    if len(others) + 1 != len(site.node.inputs) or any(
+        len(shape_of(value)) != 4 for value in (first, *others)
+    ):
+        return None
+    for value in others:
+        if op_of(site.node) == "Sub":
+            channels = shape_of(value)[1]
+            value = batch_norm(site.editor, value, np.full(channels, -1.0), np.zeros(channels))
+        first = site.editor.add("Add", first, value)
+    return first
+
+
+def softmax_on_last_axis(site: Site) -> ir.Value | None:
+    order, axis = list(range(len(site.shape))), attribute(site.node, "axis", -1)
+    if not site.is_stuck or order[axis] == order[-1]:
+        return None
+    order[axis], order[-1] = order[-1], order[axis]
+    swapped = site.editor.add("Softmax", site.editor.add("Transpose", site.x, perm=order), axis=-1)
+    return site.editor.add("Transpose", swapped, perm=order)
+
+
+def expanded_hard_swish(site: Site) -> ir.Value | None:
+    if not site.is_stuck:
+        return None
+    return site.editor.add("Mul", site.x, site.editor.add("HardSigmoid", site.x, alpha=1 / 6, beta=0.5))
+
+
+def as_reshape(site: Site) -> ir.Value | None:
+    return site.reshaped(site.x, site.result_shape) if site.is_stuck else None
+
+
+def early_activation(site: Site) -> ir.Value | None:
+    """A Relu before a pool or reshape merges into its convolution. After one, it costs a layer and 0.8%."""
+    passed, value = [], site.x
+    while (node := value.producer()) is not None and op_of(node) in _KEEPS_ORDER and only_consumer(value):
+        passed.append(node)
+        value = data(node)
+    merges = op_of(node) in ("Conv", "ConvTranspose", "Gemm", "BatchNormalization", "Add")
+    if not passed or not merges or not only_consumer(value) or any(len(step.outputs) > 1 for step in passed):
+        return None
+    for step in (site.node, *reversed(passed)):
+        value = site.editor.add(step.op_type, value, *step.inputs[1:], **attributes(step))
+    return value
+
+
+def approximate_gelu(site: Site) -> ir.Value | None:
+    """Any product of 0.5, x and 1 + erf(x / sqrt 2), as x * sigmoid(1.702 x)."""
+    factors = _factors(site.node.outputs[0], depth=2)
+    computed = [value for value in factors if constant(value) is None]
+    if len(computed) != 2 or not _is_scalar(factors, 0.5):
+        return None
+    for x, gate in (computed, computed[::-1]):
+        erf = _source(gate, "Add", 1.0)
+        if erf is None or (node := erf.producer()) is None or op_of(node) != "Erf":
+            continue
+        if x in (_source(data(node), "Div", math.sqrt(2)), _source(data(node), "Mul", math.sqrt(0.5))):
+            steeper = site.editor.add("Mul", x, np.array(1.702, np.float32))
+            return site.editor.add("Mul", x, site.editor.add("Sigmoid", steeper))
+    return None
+
+
+def _factors(value: ir.Value, depth: int) -> list[ir.Value]:
+    node = value.producer()
+    if node is None or op_of(node) != "Mul":
+        return [value]
+    operands = [data(node, 0), data(node, 1)]
+    inner = [
+        k
+        for k, operand in enumerate(operands)
+        if op_of(operand.producer()) == "Mul" and only_consumer(operand)
+    ]
+    if depth > 1 and inner:
+        return [operands[1 - inner[0]], *_factors(operands[inner[0]], depth - 1)]
+    return operands
+
+
+def _is_scalar(values: list[ir.Value], wanted: float) -> bool:
+    stored = [found for value in values if (found := constant(value)) is not None]
+    return len(stored) == 1 and stored[0].size == 1 and math.isclose(stored[0].item(), wanted, rel_tol=1e-4)
+
+
+def _source(value: ir.Value, op: str, scalar: float) -> ir.Value | None:
+    """The tensor from which `op` with this scalar makes `value`."""
+    node = value.producer()
+    if node is None or op_of(node) != op or not _is_scalar([data(node, 0), data(node, 1)], scalar):
+        return None
+    return variables(node)[0]
