@@ -138,7 +138,7 @@ def _restate(editor: Editor, node: ir.Node, current: int, target: int) -> str | 
     new, old = (onnx.defs.get_schema(node.op_type, version) for version in (current, target))
     if op_of(node) == "GridSample" and attribute(node, "mode") in ("linear", "cubic") and target < 20:
         node.attributes.add(ir.AttrString("mode", f"bi{attribute(node, 'mode')}"))
-    if op_of(node) == "Split" and node.attributes.pop("num_outputs", None) is not None:
+    if op_of(node) == "Split" and target < 18 and node.attributes.pop("num_outputs", None) is not None:
         sizes = [shape_of(part)[attribute(node, "axis", 0)] for part in node.outputs]
         if len(set(sizes)) > 1:
             node.resize_inputs(2)
