@@ -8,6 +8,11 @@ from typing import TypeVar
 T = TypeVar("T")
 
 
+def announce(text: str) -> None:
+    """Say what the user should know before long work, and not only after it."""
+    print(text, file=sys.stderr, flush=True)
+
+
 @contextmanager
 def progress(label: str, total: float | None) -> Iterator[Callable[[float], None]]:
     """Yield a function that advances the bar. Without a total, the bar pulses."""

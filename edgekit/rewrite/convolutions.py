@@ -51,13 +51,7 @@ class Conv:
         """With zeros around the kernel, and padding for them to read."""
         extra = [size - taps for taps in self.weights.shape[2:]]
         # The zeros go where they even out the padding.
-        before = [
-            min(
-                e,
-                max(0, e // 2 if self.pads[k] == self.pads[k + 2] else e * (self.pads[k] < self.pads[k + 2])),
-            )
-            for k, e in enumerate(extra)
-        ]
+        before = [min(max((e + self.pads[k + 2] - self.pads[k]) // 2, 0), e) for k, e in enumerate(extra)]
         after = [e - b for e, b in zip(extra, before, strict=True)]
         weights = np.pad(self.weights, [(0, 0), (0, 0), *zip(before, after, strict=True)])
         growth = zip(self.pads, (*before, *after), self.dilations * 2, strict=True)

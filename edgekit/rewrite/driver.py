@@ -30,7 +30,7 @@ def rewrite_warnings(rewrites: Sequence[Rewrite]) -> Iterator[str]:
         if not done.kept:
             yield f"The rewrite {done.rule} changed the results, so it was undone. Please report this."
         elif not done.is_exact:
-            yield f"The approximation {done.rule} by itself changes an output by {done.change:.2%} of its RMS."
+            yield f"The approximation {done.rule} alone changes an output by {done.change:.2%} of its RMS."
 
 
 def choose_rules(skipped: Collection[str], approximations: Collection[str]) -> list[Rule]:

@@ -92,15 +92,21 @@ def approximate_gelu(site: Site) -> ir.Value | None:
     """Any product of 0.5, x and 1 + erf(x / sqrt 2), as x * sigmoid(1.702 x)."""
     factors = _factors(site.node.outputs[0], depth=2)
     computed = [value for value in factors if constant(value) is None]
-    if len(computed) != 2 or not _is_scalar(factors, 0.5):
+    stored = [values for value in factors if (values := constant(value)) is not None]
+    if len(computed) != 2 or [values.size for values in stored] not in ([], [1]):
         return None
+    if stored and not np.isclose(stored[0], 0.5):
+        return None
+    half = 1.0 if stored else 0.5  # or else it was folded into the gate
     for x, gate in (computed, computed[::-1]):
-        erf = _source(gate, "Add", 1.0)
+        erf = _source(gate, half, half)
         if erf is None or (node := erf.producer()) is None or op_of(node) != "Erf":
             continue
-        if x in (_source(data(node), "Div", math.sqrt(2)), _source(data(node), "Mul", math.sqrt(0.5))):
-            steeper = site.editor.add("Mul", x, np.array(1.702, np.float32))
-            return site.editor.add("Mul", x, site.editor.add("Sigmoid", steeper))
+        if _source(data(node), math.sqrt(0.5), 0) is x:
+            shape = shape_of(x)
+            image = site.reshaped(x, shape if len(shape) == 4 else (1, 1, math.prod(shape[:-1]), shape[-1]))
+            sigmoid = site.editor.add("Sigmoid", site.editor.add("Mul", image, np.array(1.702, np.float32)))
+            return site.reshaped(site.editor.add("Mul", image, sigmoid), shape)
     return None
 
 
@@ -119,14 +125,10 @@ def _factors(value: ir.Value, depth: int) -> list[ir.Value]:
     return operands
 
 
-def _is_scalar(values: list[ir.Value], wanted: float) -> bool:
-    stored = [found for value in values if (found := constant(value)) is not None]
-    return len(stored) == 1 and stored[0].size == 1 and math.isclose(stored[0].item(), wanted, rel_tol=1e-4)
-
-
-def _source(value: ir.Value, op: str, scalar: float) -> ir.Value | None:
-    """The tensor from which `op` with this scalar makes `value`."""
+def _source(value: ir.Value, gain: float, offset: float) -> ir.Value | None:
+    """The x for which `value` is gain * x + offset."""
     node = value.producer()
-    if node is None or op_of(node) != op or not _is_scalar([data(node, 0), data(node, 1)], scalar):
+    if node is None or (affine := affine_of(node)) is None:
         return None
-    return variables(node)[0]
+    fits = np.allclose(affine[0], gain, rtol=1e-4) and np.allclose(affine[1], offset, rtol=1e-4)
+    return variables(node)[0] if fits else None

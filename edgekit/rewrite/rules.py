@@ -66,6 +66,9 @@ RULES = (
         readers_first=True,
     ),
     Rule(
+        "gelu", "Gelu becomes x * sigmoid(1.702 x).", ("Mul",), elementwise.approximate_gelu, is_exact=False
+    ),
+    Rule(
         "by-constant",
         "Sub and Div by a scalar or per-channel constant become BatchNormalization.",
         ("Sub", "Div", "Add", "Mul"),
@@ -106,8 +109,5 @@ RULES = (
         ("Resize",),
         resizes.approximate_resize,
         is_exact=False,
-    ),
-    Rule(
-        "gelu", "Gelu becomes x * sigmoid(1.702 x).", ("Mul",), elementwise.approximate_gelu, is_exact=False
     ),
 )

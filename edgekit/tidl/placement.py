@@ -4,11 +4,13 @@ from collections.abc import Iterable, Iterator
 
 import onnx_ir as ir
 
+from edgekit.errors import InputError
 from edgekit.graph.nodes import (
     RESHAPES,
     attribute,
     clip_bounds,
     data,
+    is_static,
     multiply_accumulates,
     name_of,
     op_of,
@@ -43,6 +45,22 @@ def place(model: ir.Model, sdk: Sdk, requested: Reasons | None = None) -> dict[s
                     dict.fromkeys(island, "has too little work to repay a trip to the accelerator")
                 )
     return {name_of(node): reason for node, reason in reasons.items()}
+
+
+def require_resolved_reshapes(model: ir.Model) -> None:
+    """Fail where a Reshape loses sizes that were known. After NonMaxSuppression and the like, none are."""
+    unsized: set[ir.Node | None] = set()
+    for node in model.graph:
+        if not unsized.isdisjoint(value.producer() for value in reads(node)):
+            unsized.add(node)
+        elif not all(map(is_static, node.outputs)):
+            if op_of(node) == "Reshape" and node.outputs[0].uses():
+                raise InputError(
+                    f"The shape of {node.outputs[0].name!r} is not fixed: Reshape {node.name!r} takes it "
+                    f"from {data(node, 1).name!r}, which is known only at run time.",
+                    "TIDL needs fixed shapes. Export the model with constant sizes in that Reshape.",
+                )
+            unsized.add(node)
 
 
 def obstacle(node: ir.Node, sdk: Sdk) -> str | None:

@@ -1,0 +1,278 @@
+"""For each rewrite, seeded random graphs that it has to bring onto the accelerator."""
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+from onnx import TensorProto, helper, numpy_helper
+
+from edgekit.graph.clean import clean
+from edgekit.rewrite.driver import choose_rules, rewrite
+from edgekit.targets import find_sdk
+from tests.support.small_models import random_frames, run
+
+SDKS = ("8.6", "9.2", "11.2")
+CASES = {}  # rule: (function that draws a graph, the SDKs that need the rule)
+
+
+class Sketch:
+    """A graph with one input, `x`. Operators are methods; lists become int64 constants."""
+
+    def __init__(self, seed=0, sdk="11.2"):
+        self.rng, self.release = np.random.default_rng(seed), find_sdk(sdk).release
+        self.nodes, self.stored = [], []
+
+    def pick(self, *options):
+        return options[self.rng.integers(len(options))]
+
+    def between(self, low, high):
+        return int(self.rng.integers(low, high + 1))
+
+    def weights(self, *shape):
+        return np.asarray(self.rng.uniform(-1, 1, shape), np.float32)
+
+    def input(self, *shape):
+        self.shape = shape
+        return "x"
+
+    def image(self, channels=None, least=4, most=20):
+        return self.input(1, channels or self.between(1, 5), *(self.between(least, most) for _ in "hw"))
+
+    def mixed(self, x):
+        return self.Conv(x, self.weights(self.shape[1], self.shape[1], 1, 1))
+
+    def __getattr__(self, op):
+        def add(*operands, results=1, **attributes):
+            name = f"{op}{len(self.nodes)}"
+            outputs = [f"{name}_{k}" for k in range(results)]
+            self.nodes.append(helper.make_node(op, map(self._name, operands), outputs, name, **attributes))
+            return outputs if results > 1 else outputs[0]
+
+        return add
+
+    def _name(self, operand):
+        if isinstance(operand, str):
+            return operand
+        values = np.asarray(operand, np.int64 if isinstance(operand, list) else np.float32)
+        self.stored.append(numpy_helper.from_array(values, f"w{len(self.stored)}"))
+        return self.stored[-1].name
+
+    def model(self, results, opset=17):
+        names = [results] if isinstance(results, str) else results
+        outputs = [helper.make_tensor_value_info(name, TensorProto.FLOAT, None) for name in names]
+        x = helper.make_tensor_value_info("x", TensorProto.FLOAT, self.shape)
+        graph = helper.make_graph(self.nodes, "g", [x], outputs, self.stored)
+        model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=8)
+        return onnx.shape_inference.infer_shapes(model)
+
+
+def draw(rule, seed, sdk):
+    sketch = Sketch(seed, sdk)
+    return sketch.model(CASES[rule][0](sketch))
+
+
+def frame(model, index=0):
+    return {name: 3 * frames[index] for name, frames in random_frames(model, 2).items()}
+
+
+def rewritten(model, sdk="11.2", rules=None):
+    rules = choose_rules((), ()) if rules is None else rules
+    return rewrite(clean(ir.from_proto(model), find_sdk(sdk)), find_sdk(sdk), rules, [frame(model)])
+
+
+def assert_same_results(original, new):
+    """On a frame that the driver's own check has not seen."""
+    proto, feed = ir.to_proto(new), frame(original, 1)
+    onnx.checker.check_model(proto, full_check=True)
+    wanted, got = run(original, feed), run(proto, feed)
+    assert list(got) == list(wanted)
+    for name, values in wanted.items():
+        np.testing.assert_allclose(got[name], values, rtol=1e-4, atol=1e-4, strict=True)
+
+
+def case(rule, sdks=SDKS):
+    return lambda function: CASES.setdefault(rule, (function, sdks))[0]
+
+
+@case("dead-branch")
+def _dead_branch(g):
+    x = g.image()
+    gated = g.Mul(*g.rng.permutation(np.array([g.Sin(x), 0.0], object)))
+    return g.Add(*g.pick((g.mixed(x), gated), (gated, g.mixed(x))))
+
+
+@case("space-to-depth")
+def _space_to_depth(g):
+    size, channels = g.pick(2, 2, 2, 3, 4), g.between(1, 3)
+    x = g.input(1, channels, size * g.between(3, 6), size * g.between(3, 6))
+    if g.pick(True, False):
+        y = g.SpaceToDepth(x, blocksize=size)
+    else:
+        parts, is_chained = [], g.pick(True, False)
+        for index in g.rng.permutation(size * size):
+            row, column = divmod(int(index), size)
+            if is_chained:
+                parts.append(g.Slice(g.Slice(x, [row], [99], [2], [size]), [column], [99], [-1], [size]))
+            else:
+                parts.append(g.Slice(x, [row, column], [99, 99], [2, 3], [size, size]))
+        y = g.Concat(*parts, axis=1)
+    taps = g.pick(0, 1, 3)
+    if not taps:
+        return y
+    return g.Conv(y, g.weights(4, channels * size * size, taps, taps), g.weights(4), pads=[g.pick(0, 1)] * 4)
+
+
+@case("strided-slice")
+def _strided_slice(g):
+    x, axes = g.image(least=8), g.pick([2], [3], [2, 3], [-1, -2])
+    starts, ends = [g.between(0, 3) for _ in axes], [g.pick(-1, 7, 99) for _ in axes]
+    return g.Slice(x, starts, ends, axes, [g.between(2, 4) for _ in axes])
+
+
+@case("split", ("8.6",))
+def _split(g):
+    sizes, axis, shape = [g.between(1, 4) for _ in range(g.between(2, 4))], g.pick(1, 2, -1), [1, 3, 5, 6]
+    shape[axis] = sum(sizes)
+    return g.Split(g.input(*shape), sizes, axis=axis, results=len(sizes))
+
+
+@case("pad-into-conv")
+def _pad_into_conv(g):
+    pads = [g.between(0, 2) if k % 4 > 1 else 0 for k in range(8)]
+    padded, taps = g.Pad(g.image(3, least=6), [*pads[:7], 1]), g.pick(1, 3, 5)
+    settings = {"strides": [g.pick(1, 2)] * 2, "pads": [g.pick(0, 1)] * 4}
+    return g.Conv(padded, g.weights(4, 3, taps, taps), g.weights(4), **settings)
+
+
+@case("conv")
+def _conv(g):
+    channels = g.pick(2, 3, 4, 6)
+    forms = [  # kernel, strides, dilation, group
+        ((g.between(1, 5), g.between(1, 5)), g.pick((1, 2), (2, 1), (3, 2), (4, 4)), 1, 1),
+        ((g.between(8, 9),) * 2, (2, 2), 1, 1),
+        ((3, 3), (g.pick(5, 6, 8),) * 2, 1, 1),
+        (g.pick((2, 2), (4, 4), (3, 1), (1, 5), (7, 1), (9, 9)), (g.pick(1, 2),) * 2, 1, channels),
+        ((2, 2), (1, 1), 2, channels),
+    ]
+    if g.release <= (9, 2):
+        forms += [
+            ((g.pick(2, 4, 6),) * 2, (2, 2), 1, 1),
+            ((3, 3), (2, 2), 2, 1),
+            ((5, 5), (2, 2), 1, channels),
+        ]
+    kernel, strides, dilation, group = g.pick(*forms)
+    parameters = [g.weights(channels, channels // group, *kernel), g.weights(channels)][: g.pick(1, 2)]
+    pads = [g.between(0, taps // 2) for taps in kernel * 2]
+    x = g.image(channels, least=10)
+    return g.Conv(x, *parameters, strides=strides, pads=pads, dilations=[dilation] * 2, group=group)
+
+
+@case("conv-transpose")
+def _conv_transpose(g):
+    forms = [(g.between(1, 4), 1), (g.pick(1, 5, 6), 2), (g.between(3, 8), 4), (g.pick(8, 16), 8)]
+    taps, stride = g.pick(*forms, *[(3, 2)] * 2 * (g.release < (11, 1)))
+    group = g.pick(1, 1, 2)
+    return g.ConvTranspose(
+        g.image(4, most=8),
+        *[g.weights(4, 2, taps, taps), g.weights(2 * group)][: g.pick(1, 2)],
+        strides=[stride] * 2,
+        pads=[g.between(0, (taps - 1) // 2) for _ in range(4)],
+        output_padding=[g.between(0, min(stride - 1, 1)) for _ in "hw"],
+        dilations=[g.pick(1, 1, 2)] * 2,
+        group=group,
+    )
+
+
+@case("max-pool")
+def _max_pool(g):
+    taps, stride = g.pick((5, 1), (7, 1), (9, 1), (13, 1), (4, 2), (5, 2), (7, 2), (4, 4), (8, 8), (6, 2))
+    pads = [g.pick(0, (taps - 1) // 2) if taps > stride else 0] * 4
+    return g.MaxPool(g.image(least=13, most=30), kernel_shape=[taps] * 2, strides=[stride] * 2, pads=pads)
+
+
+@case("average-pool")
+def _average_pool(g):
+    taps, stride = g.pick((2, 1), (5, 1), (7, 1), (4, 2), (5, 2), (4, 4), (8, 8), (3, 3), (6, 6), (9, 1))
+    settings = {"strides": [stride] * 2, "pads": [g.pick(0, taps // 2)] * 4, "count_include_pad": 1}
+    return g.AveragePool(g.image(least=9, most=30), kernel_shape=[taps] * 2, **settings)
+
+
+@case("global-pool")
+def _global_pool(g):
+    if g.pick(True, False):
+        return g.GlobalMaxPool(g.image(least=2, most=40))
+    return g.GlobalAveragePool(g.image(least=33, most=90))
+
+
+@case("reduce")
+def _reduce(g):
+    axes = g.pick([2, 3], [-1, -2], [1, 2], [2], [3])
+    return g.pick(g.ReduceMean, g.ReduceMax)(g.image(least=2, most=45), axes=axes, keepdims=g.pick(0, 1))
+
+
+@case("gemm")
+def _gemm(g):
+    inputs, outputs = g.between(1, 9), g.between(1, 9)
+    bias = g.weights(*g.pick((outputs,), (1, outputs), (1,)))
+    if g.pick(True, False, False):
+        x = g.input(g.between(1, 3), inputs)
+        return g.Gemm(x, g.weights(inputs, outputs), bias, alpha=g.pick(0.5, -2.0), beta=g.pick(1.0, 0.25))
+    y = g.MatMul(g.input(*g.pick((1,), (1, 5), (1, 2, 3)), inputs), g.weights(inputs, outputs))
+    return g.pick(lambda: y, lambda: g.Add(y, bias), lambda: g.Add(bias, y))()
+
+
+@case("by-constant")
+def _by_constant(g):
+    x = g.pick(lambda: g.image(3), lambda: g.input(1, 3))()
+    values = 2 + g.weights(*g.pick((), (1,), (3, 1, 1)[: len(g.shape) - 1]))
+    return g.pick(lambda: g.Sub(x, values), lambda: g.Sub(values, x), lambda: g.Div(x, values))()
+
+
+@case("additions")
+def _additions(g):
+    x = g.image()
+    if g.pick(True, False):
+        return g.Sum(*(g.mixed(x) for _ in range(g.between(2, 4))))
+    return g.Sub(g.mixed(x), g.pick(lambda: x, lambda: g.GlobalAveragePool(x))())
+
+
+@case("resize")
+def _resize(g):
+    if g.pick(True, False, False):
+        sizes = [1, 3, g.between(5, 20), g.between(2, 20)]
+        return g.Resize(g.input(1, 3, 1, 1), "", "", sizes, mode=g.pick("linear", "nearest"))
+    grid, rounding, factor = g.pick(
+        ("asymmetric", "floor", g.pick(8, 16, 32)),
+        (g.pick("half_pixel", "pytorch_half_pixel"), "round_prefer_floor", g.pick(2, 4, 8)),
+    )
+    x, settings = g.image(least=2, most=5), {"coordinate_transformation_mode": grid, "nearest_mode": rounding}
+    if g.pick(True, False):
+        return g.Resize(x, "", (1, 1, factor, factor), **settings)
+    return g.Resize(x, "", "", [*g.shape[:2], *(factor * size for size in g.shape[2:])], **settings)
+
+
+@case("softmax")
+def _softmax(g):
+    return g.Softmax(g.image(g.between(2, 9)), axis=g.pick(1, -3, *[2] * (g.release < (10, 0))))
+
+
+@case("hard-swish", ("9.2",))  # for 8.6, lowering the opset has expanded it already
+def _hard_swish(g):
+    return g.HardSwish(g.mixed(g.image()))
+
+
+@case("reshape", ("8.6", "9.2"))
+def _reshape(g):
+    return g.Relu(g.Unsqueeze(g.Sigmoid(g.input(1, g.between(1, 6))), g.pick([2, 3], [0, -1], [1])))
+
+
+@case("early-activation")
+def _early_activation(g):
+    y = g.mixed(g.image(4, least=6))
+    steps = (
+        lambda y: g.MaxPool(y, kernel_shape=[2, 2], strides=[2, 2]),
+        lambda y: g.Transpose(y, perm=[0, 1, 3, 2]),
+        lambda y: g.Slice(y, [0], [-1], [1]),
+    )
+    for _ in range(g.between(1, 2)):
+        y = g.pick(*steps)(y)
+    return g.pick(lambda: g.Relu(y), lambda: g.Clip(y, 0.0, 1.5))()
