@@ -15,6 +15,7 @@ from edgekit.recipe import Method, Preprocess, parse
 FORMAT = 1
 MANIFEST = "manifest.json"
 MODEL = "model/model.onnx"
+PROTOTXT = "model/model.prototxt"
 ARTIFACTS = "artifacts"
 PARAMS = "param.yaml"
 FLOAT = "float.onnx"

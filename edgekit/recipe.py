@@ -47,6 +47,10 @@ class CompileSettings:
     skip_rewrite: tuple[str, ...] = ()
     approximate: tuple[str, ...] = ()
     keep_on_arm: tuple[str, ...] = ()
+    cut: tuple[str, ...] = ()
+    argmax: bool = False
+    meta_arch_type: int | None = None
+    prototxt: Path | None = None
     min_offload: float = 0.0
     toolchain: str = "auto"
     toolchain_python: str | None = None
@@ -73,6 +77,7 @@ class BoardSettings:
 class Recipe:
     format: int = FORMAT
     model: Path | None = None
+    weights: Path | None = None
     calib: Path | None = None
     bundle: Path | None = None
     preprocess: Preprocess = Preprocess()

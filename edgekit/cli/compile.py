@@ -4,7 +4,7 @@ import click
 
 import edgekit
 from edgekit.cli.common import PATH, Verb
-from edgekit.cli.options import model_options, offload_options, preprocess_options
+from edgekit.cli.options import head_options, model_options, offload_options, preprocess_options
 
 
 @click.command("compile", cls=Verb)
@@ -15,6 +15,7 @@ from edgekit.cli.options import model_options, offload_options, preprocess_optio
 @model_options
 @preprocess_options
 @offload_options
+@head_options
 @click.option("--toolchain", metavar="auto|none|TOOLS_DIR", help="Where TI's tools are [default: auto].")
 @click.option("--toolchain-python", metavar="PYTHON", help="The interpreter that has TI's onnxruntime.")
 @click.option("--timeout", type=float, metavar="SECONDS", help="For TI's compiler [default: 7200].")

@@ -49,6 +49,7 @@ def model_options(function: F) -> F:
         click.option(
             "--shape", callback=shapes, multiple=True, metavar="NAME=1,3,H,W", help="Fix an input's size."
         ),
+        click.option("--weights", metavar="FILE", help="For a MODEL given as package.module:factory."),
     )(function)
 
 
@@ -62,6 +63,22 @@ def offload_options(function: F) -> F:
         click.option(
             "--min-offload", type=float, metavar="SHARE", help="Fail below this share, from 0 to 1."
         ),
+    )(function)
+
+
+def head_options(function: F) -> F:
+    """How the model ends."""
+    return together(
+        click.option(
+            "--cut",
+            multiple=True,
+            callback=lambda context, option, tensors: tensors or None,
+            metavar="TENSOR",
+            help="End the model at this tensor. Can be repeated.",
+        ),
+        click.option("--argmax/--no-argmax", default=None, help="Turn class scores into uint8 masks."),
+        click.option("--meta-arch-type", type=int, metavar="N", help="Let TIDL decode a detector's heads."),
+        click.option("--prototxt", metavar="FILE", help="TI's description of those heads."),
     )(function)
 
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from edgekit.bundle import Array, Feed, Manifest, TensorSpec
 from edgekit.errors import CheckFailed, InputError
+from edgekit.evaluate.collapse import Collapse
 from edgekit.metrics import Difference
 from edgekit.progress import tracked
 
@@ -20,11 +21,23 @@ class OutputComparison:
     difference: Difference = field(default_factory=Difference)
     only_zeros: bool = True
     resized_frames: int = 0  # where a size that depends on the data differed, so nothing was compared
+    differing_pixels: int = 0
+    collapse: Collapse = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.collapse = Collapse(self.spec)
+
+    @property
+    def is_mask(self) -> bool:
+        shape = self.spec.shape
+        return np.dtype(self.spec.dtype).kind in "iu" and len(shape) >= 3 and min(shape[-2:]) > 1
 
     def add(self, expected: Array, actual: Array) -> None:
         if actual.shape == expected.shape:
             self.difference += Difference.between(expected, actual)
             self.only_zeros &= not actual.any()
+            if self.is_mask:
+                self.differing_pixels += int(np.count_nonzero(actual != expected))
         elif -1 in self.spec.shape:
             self.resized_frames += 1
         else:
@@ -32,6 +45,7 @@ class OutputComparison:
                 f"Output {self.spec.name} came back as {list(actual.shape)}, not {list(expected.shape)}.",
                 "Compile and deploy again: what ran does not fit this model.",
             )
+        self.collapse.add(expected, actual)
 
 
 @dataclass

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from edgekit.evaluate.comparison import Comparison
 
 _POOR_SQNR_DB = 6.0  # the error is then half the size of the signal
+_POOR_MASK_SHARE = 0.1
 
 
 def broken_outputs(comparison: Comparison) -> Iterator[str]:
@@ -13,6 +14,8 @@ def broken_outputs(comparison: Comparison) -> Iterator[str]:
             yield f"Output {output.spec.name} holds NaN or infinite values."
         elif output.only_zeros and output.difference.signal > 0:
             yield f"Output {output.spec.name} is all zeros on every frame; the float model's is not."
+        else:
+            yield from output.collapse.faults()
 
 
 def missed_limits(comparison: Comparison, max_mad: float | None) -> Iterator[str]:
@@ -35,5 +38,9 @@ def cautions(comparison: Comparison) -> Iterator[str]:
         name = output.spec.name
         if output.resized_frames:
             yield f"Output {name} differs in size from float on {output.resized_frames} frame(s), left out."
-        if output.difference.sqnr_db < _POOR_SQNR_DB:
+        if output.is_mask:
+            if output.differing_pixels > _POOR_MASK_SHARE * output.difference.count:
+                share = output.differing_pixels / output.difference.count
+                yield f"Output {name} is far from float: {share:.0%} of its pixels differ."
+        elif output.difference.sqnr_db < _POOR_SQNR_DB:
             yield f"Output {name} is far from float, at {output.difference.sqnr_db:.1f} dB."

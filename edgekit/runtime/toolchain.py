@@ -17,6 +17,7 @@ from edgekit.progress import tracked
 from edgekit.runtime.runner import ACCELERATOR, COMPILER, Runner, start_runner
 from edgekit.targets import Sdk
 from edgekit.tidl.logs import read_log
+from edgekit.tidl.options import PROTOTXT
 
 TOOLS_VARIABLE = "TIDL_TOOLS_PATH"
 _TOOLS = ("tidl_model_import_onnx.so", "libvx_tidl_rt.so", "PC_dsp_test_dl_algo.out", "ti_cnnperfsim.out")
@@ -69,6 +70,9 @@ class Toolchain:
             built = space.folder / "artifacts"
             built.mkdir()
             self.host.put(model, str(space.folder / "model.onnx"))
+            if PROTOTXT in options:  # it lies beside the model
+                options = {**options, PROTOTXT: str(space.folder / "model.prototxt")}
+                self.host.put(model.with_suffix(".prototxt"), options[PROTOTXT])
             try:
                 _run_compiler(space, frames, options, timeout)
             except EdgekitError as error:

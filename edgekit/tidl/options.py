@@ -8,6 +8,8 @@ DENY_LIST = "deny_list:layer_name"
 WIDE_OUTPUTS = "advanced_options:output_feature_16bit_names_list"
 WIDE_WEIGHTS = "advanced_options:params_16bit_names_list"
 FRAMES = "advanced_options:calibration_frames"
+META_ARCH_TYPE = "object_detection:meta_arch_type"
+PROTOTXT = "object_detection:meta_layers_names_list"
 BIAS_CLIPPING = "advanced_options:bias_clipping"
 
 _ALWAYS = {

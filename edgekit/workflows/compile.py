@@ -31,10 +31,12 @@ from edgekit.targets import find_sdk
 from edgekit.tidl import options as keys
 from edgekit.tidl import prediction
 from edgekit.tidl.importer import import_model
+from edgekit.tidl.meta_arch import MetaArch
 from edgekit.tidl.params import write_params
-from edgekit.tidl.plan import plan_offload
 from edgekit.tidl.verification import verify_folder
-from edgekit.workflows.preparation import open_source, prepare, require_share
+from edgekit.workflows.heads import head_notes, head_warnings
+from edgekit.workflows.origin import Model, Origin
+from edgekit.workflows.preparation import announce_refused_layers, open_source, prepare, require_share
 
 __all__ = ["CompileResult", "compile"]
 
@@ -43,13 +45,15 @@ _CHECK_FRAMES = 4
 
 
 def compile(
-    model: PathLike | None = None,
+    model: "Model | None" = None,
     calib: PathLike | None = None,
     output: PathLike | None = None,
     *,
     method: Method | None = None,
     sdk: str | None = None,
     shape: Mapping[str, Sequence[int]] | None = None,
+    weights: PathLike | None = None,
+    example_inputs: object = None,
     mean: Sequence[float] | float | None = None,
     std: Sequence[float] | float | None = None,
     bgr: bool | None = None,
@@ -57,6 +61,10 @@ def compile(
     skip_rewrite: Sequence[str] | None = None,
     approximate: Sequence[str] | None = None,
     keep_on_arm: Sequence[str] | None = None,
+    cut: Sequence[str] | None = None,
+    argmax: bool | None = None,
+    meta_arch_type: int | None = None,
+    prototxt: PathLike | None = None,
     min_offload: float | None = None,
     toolchain: PathLike | None = None,
     toolchain_python: PathLike | None = None,
@@ -67,7 +75,7 @@ def compile(
 
     What is not given comes from `config`, by default the current folder's edgekit.toml.
     """
-    recipe = override(load_recipe(config), model=model, calib=calib, bundle=output)
+    recipe = override(load_recipe(config), calib=calib, bundle=output)
     recipe = replace(
         recipe,
         preprocess=override(recipe.preprocess, mean=mean, std=std, bgr=bgr, resize=resize),
@@ -79,22 +87,26 @@ def compile(
             skip_rewrite=skip_rewrite,
             approximate=approximate,
             keep_on_arm=keep_on_arm,
+            cut=cut,
+            argmax=argmax,
+            meta_arch_type=meta_arch_type,
+            prototxt=prototxt,
             min_offload=min_offload,
             toolchain=toolchain,
             toolchain_python=toolchain_python,
             timeout=timeout,
         ),
     )
-    path = required(recipe.model, "model", "MODEL", "model")
+    origin = Origin.of(recipe, model, weights, example_inputs)
     data = required(recipe.calib, "calibration data", "--calib DATA", "calib")
     destination = required(recipe.bundle, "folder for the bundle", "-o BUNDLE", "bundle")
-    with staged(destination, keep=(path, data)) as folder:
-        return replace(_build(recipe, path, data, folder), bundle=destination)
+    with staged(destination, keep=(*origin.files, data, *filter(None, [recipe.compile.prototxt]))) as folder:
+        return replace(_build(recipe, origin, data, folder), bundle=destination)
 
 
-def _build(recipe: Recipe, path: Path, data: Path, folder: Path) -> CompileResult:
+def _build(recipe: Recipe, origin: Origin, data: Path, folder: Path) -> CompileResult:
     settings, sdk = recipe.compile, find_sdk(recipe.compile.sdk)
-    source = open_source(path, settings)
+    source = open_source(origin, settings)
     frames = open_frames(data, source.inputs, recipe.preprocess)
     tools = find_toolchain(settings.toolchain, settings.toolchain_python, sdk)
     selection = select(frames, frames.names, are_images=bool(frames.adapters))
@@ -102,7 +114,8 @@ def _build(recipe: Recipe, path: Path, data: Path, folder: Path) -> CompileResul
     outputs = set(map(name_of, source.model.graph.outputs))
     adapters = {name: adapter for name, adapter in frames.adapters.items() if name not in outputs}
     prepared = prepare(source, settings, [frames[selection.peaks[0]]], adapters)
-    require_share(plan_offload(prepared.model, sdk, prepared.denied), settings.min_offload)
+    require_share(prepared.plan(sdk), settings.min_offload)
+    announce_refused_layers(prepared.model, sdk)
     save(ir.to_proto(source.model), folder / bundle.FLOAT)
 
     manifest = Manifest(
@@ -114,7 +127,7 @@ def _build(recipe: Recipe, path: Path, data: Path, folder: Path) -> CompileResul
         outputs=tuple(map(spec_of, prepared.model.graph.outputs)),
         preprocess=recipe.preprocess,
         adapters=adapters,
-        recipe={"model": path.name, "calib": data.name, "frames": len(frames), **_portable(recipe)},
+        recipe={"model": origin.name, "calib": data.name, "frames": len(frames), **_portable(recipe)},
         versions=_versions() | (tools.versions if tools else {}),
     )
     feeds = frames.mapped(manifest.board_feed)
@@ -123,12 +136,15 @@ def _build(recipe: Recipe, path: Path, data: Path, folder: Path) -> CompileResul
     else:
         align_branches(prepared.model, sdk, prepared.denied)
         handed = selection.handed(selection.fitted, _TIDL_FRAMES)
-    plan = plan_offload(prepared.model, sdk, prepared.denied)
+    plan = prepared.plan(sdk)
     options = keys.compile_options(settings.method, len(handed), {keys.DENY_LIST: list(plan.denied)})
     save_for_tidl(prepared.model, folder / bundle.MODEL)
+    if source.meta:
+        options |= source.meta.options
+        (folder / bundle.PROTOTXT).write_bytes(source.meta.text.encode())
 
     calibration = feeds.picked(handed)
-    manifest, doubts = _predict(replace(manifest, options=options), calibration, folder)
+    manifest, doubts = _predict(replace(manifest, options=options), calibration, folder, source.meta)
     expected, comparison = _expected_error(manifest, frames, selection, folder)
     _finish(manifest, tools, calibration, folder, settings.timeout)
     return CompileResult(
@@ -140,23 +156,28 @@ def _build(recipe: Recipe, path: Path, data: Path, folder: Path) -> CompileResul
         offload=Offload.of(plan),
         rewrites=tuple(prepared.rewrites),
         expected=expected,
-        notes=tuple(source.notes),
+        notes=(*source.notes, *head_notes(source.model, prepared.model, source.meta, plan)),
         warnings=(
             *frames.warnings,
             *selection.warnings,
             *doubts,
             *rewrite_warnings(prepared.rewrites),
+            *head_warnings(prepared.model, source.meta, plan),
             *verdict.broken_outputs(comparison),
             *verdict.cautions(comparison),
         ),
     )
 
 
-def _predict(manifest: Manifest, calibration: Sequence[Feed], folder: Path) -> tuple[Manifest, list[str]]:
+def _predict(
+    manifest: Manifest, calibration: Sequence[Feed], folder: Path, meta: MetaArch | None
+) -> tuple[Manifest, list[str]]:
     """Write sim.onnx from the very file that TIDL gets."""
-    imported = import_model(
-        load_model(folder / bundle.MODEL), manifest.options, calibration, find_sdk(manifest.sdk)
-    )
+    model, sdk = load_model(folder / bundle.MODEL), find_sdk(manifest.sdk)
+    options = meta.simulated(model, manifest.options) if meta else manifest.options
+    imported = import_model(model, options, calibration, sdk)
+    plan = meta.offload(model, sdk, imported.plan) if meta else imported.plan
+    decoded = meta.approximations(model) if meta else {}
     save(prediction.simulation(imported, manifest.adapters), folder / bundle.SIM)
     doubts = []
     if manifest.method == "tidl":
@@ -169,8 +190,8 @@ def _predict(manifest: Manifest, calibration: Sequence[Feed], folder: Path) -> t
         )
     manifest = replace(
         manifest,
-        subgraphs=tuple(tuple(map(name_of, nodes)) for nodes in imported.plan.subgraphs),
-        approximate=prediction.approximations(imported, manifest.options),
+        subgraphs=tuple(tuple(map(name_of, nodes)) for nodes in plan.subgraphs),
+        approximate=prediction.approximations(imported, manifest.options) | decoded,
         inferred_rules=prediction.inferred_rules(imported),
     )
     return manifest, doubts
@@ -181,8 +202,7 @@ def _expected_error(
 ) -> tuple[ExpectedError, Comparison]:
     chosen = frames.picked(selection.held or selection.spaced(_CHECK_FRAMES))
     comparison = write_check_frames(manifest, chosen, folder, _CHECK_FRAMES)
-    differences = {output.spec.name: output.difference for output in comparison.outputs}
-    outputs = tuple(OutputResult(name, d.mad, d.max_abs, d.sqnr_db) for name, d in differences.items())
+    outputs = tuple(map(OutputResult.of, comparison.outputs))
     held_back = bool(selection.held) and manifest.method == "static"
     return ExpectedError(
         frames=len(chosen), held_back=held_back, mad=comparison.total.mad, outputs=outputs
@@ -207,7 +227,8 @@ def _finish(
 
 def _portable(recipe: Recipe) -> dict[str, object]:
     """The settings that shape the bundle, without those that belong to this machine."""
-    settings = asdict(recipe.compile)
+    prototxt = recipe.compile.prototxt
+    settings = asdict(recipe.compile) | {"prototxt": prototxt and prototxt.name}
     return {key: value for key, value in settings.items() if not key.startswith(("toolchain", "timeout"))}
 
 

@@ -131,7 +131,6 @@ def _result(
     seconds = comparison.seconds
     # A run that computes nothing can be very fast.
     timing = None if broken else Latency(1000 * statistics.median(seconds), 1000 * max(seconds))
-    differences = {output.spec.name: output.difference for output in comparison.outputs}
     return EvalResult(
         ok=not failures,
         bundle=bundle.path,
@@ -141,7 +140,7 @@ def _result(
         frames=len(seconds),
         mad=comparison.total.mad,
         max_mad=max_mad,
-        outputs=tuple(OutputResult(name, d.mad, d.max_abs, d.sqnr_db) for name, d in differences.items()),
+        outputs=tuple(map(OutputResult.of, comparison.outputs)),
         latency=timing if place.is_board else None,
         host_time=None if place.is_board else timing,
         failures=failures,

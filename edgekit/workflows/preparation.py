@@ -3,7 +3,6 @@
 import difflib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 import onnx_ir as ir
 
@@ -11,15 +10,20 @@ from edgekit.bundle import Feed, PixelAdapter, TensorSpec
 from edgekit.errors import CheckFailed, InputError
 from edgekit.graph import compare
 from edgekit.graph.clean import clean
-from edgekit.graph.load import fix_shapes, load_model
+from edgekit.graph.heads import cut, end_in_masks, with_outputs, without_outputs
+from edgekit.graph.load import fix_shapes
 from edgekit.graph.nodes import multiply_accumulates, name_of, spec_of
 from edgekit.graph.pixels import take_pixels
+from edgekit.progress import announce
 from edgekit.recipe import CompileSettings
 from edgekit.rewrite.boundaries import shield_patterns
 from edgekit.rewrite.driver import Rewrite, choose_rules, rewrite
-from edgekit.targets import find_sdk
-from edgekit.tidl.placement import place
+from edgekit.targets import Sdk, find_sdk
+from edgekit.tidl.meta_arch import MetaArch, read_meta_arch
+from edgekit.tidl.operators import refusal
+from edgekit.tidl.placement import place, require_resolved_reshapes
 from edgekit.tidl.plan import Plan, plan_offload
+from edgekit.workflows.origin import Origin
 
 
 @dataclass(frozen=True)
@@ -29,6 +33,7 @@ class Source:
     name: str
     model: ir.Model
     notes: list[str]
+    meta: MetaArch | None = None
 
     @property
     def inputs(self) -> tuple[TensorSpec, ...]:
@@ -41,16 +46,27 @@ class Prepared:
     denied: dict[str, str]
     rewrites: list[Rewrite]
     untouched: Plan  # what TIDL would make of the cleaned model by itself
+    meta: MetaArch | None = None
+
+    def plan(self, sdk: Sdk) -> Plan:
+        plan = plan_offload(self.model, sdk, self.denied)
+        return self.meta.offload(self.model, sdk, plan) if self.meta else plan
 
 
-def open_source(path: Path, settings: CompileSettings) -> Source:
-    model = load_model(path)
+def open_source(origin: Origin, settings: CompileSettings) -> Source:
+    model, notes = origin.load(settings.shape)
     for value in model.graph.outputs:
         if value.type is not None and not isinstance(value.type, ir.TensorType):
             raise InputError(
                 f"Output {value.name!r} is not a tensor.", "Export the model with tensor outputs."
             )
-    return Source(path.stem, model, fix_shapes(model, settings.shape))
+    notes = notes + fix_shapes(model, settings.shape)
+    if settings.cut:
+        cut(model, settings.cut, find_sdk(settings.sdk))
+    if settings.argmax:
+        notes += end_in_masks(model, find_sdk(settings.sdk))
+    meta = read_meta_arch(settings.meta_arch_type, settings.prototxt, model)
+    return Source(origin.stem, model, notes, meta)
 
 
 def prepare(
@@ -59,9 +75,11 @@ def prepare(
     """Clean and rewrite the graph, checking on `frames` that it still gives the original's results."""
     sdk, rules = find_sdk(settings.sdk), choose_rules(settings.skip_rewrite, settings.approximate)
     wanted = compare.results(source.model, frames)
-    model = clean(source.model, sdk)
+    heads = source.meta.heads if source.meta else ()
+    model = clean(with_outputs(source.model, heads), sdk)
+    require_resolved_reshapes(model)
     _check_names(model, settings.keep_on_arm)
-    untouched = plan_offload(model.clone(), sdk, {})
+    untouched = plan_offload(without_outputs(model, heads), sdk, {})
     take_pixels(model, adapters)
     pixels = [
         {name: adapters[name].pixels(v) if name in adapters else v for name, v in f.items()} for f in frames
@@ -74,10 +92,12 @@ def prepare(
             "fault of edgekit.",
         )
     model, rewrites = rewrite(model, sdk, rules, pixels, settings.keep_on_arm)
+    model = without_outputs(model, heads)
     kept = [node for node in model.graph if {node.name, node.op_type} & {*settings.keep_on_arm}]
-    denied = place(model, sdk, dict.fromkeys(kept, "kept there by --keep-on-arm"))
+    placer = source.meta.place if source.meta else place
+    denied = placer(model, sdk, dict.fromkeys(kept, "kept there by --keep-on-arm"))
     shield_patterns(model, sdk, denied)
-    return Prepared(model, denied, rewrites, untouched)
+    return Prepared(model, denied, rewrites, untouched, source.meta)
 
 
 def _check_names(model: ir.Model, kept: Sequence[str]) -> None:
@@ -88,6 +108,15 @@ def _check_names(model: ir.Model, kept: Sequence[str]) -> None:
             "and constants are folded.",
             f"The closest are: {', '.join(difflib.get_close_matches(name, known, 5, 0))}.",
         )
+
+
+def announce_refused_layers(model: ir.Model, sdk: Sdk) -> None:
+    """A convolution on the Arm is slow enough that the user may want to stop here."""
+    refused = [
+        (node, why) for node in model.graph if multiply_accumulates(node) and (why := refusal(node, sdk))
+    ]
+    for node, why in sorted(refused, key=lambda pair: -multiply_accumulates(pair[0]))[:3]:
+        announce(f"{node.op_type} {node.name!r} will run on the Arm: {why}.")
 
 
 def require_share(plan: Plan, least: float) -> None:

@@ -2,6 +2,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from edgekit.evaluate.comparison import OutputComparison
+
 
 @dataclass(frozen=True)
 class OutputResult:
@@ -9,6 +11,14 @@ class OutputResult:
     mad: float
     max_abs: float
     sqnr_db: float  # infinite where the output equals float
+    pixels: int | None = None  # these two only for masks, over all frames
+    differing_pixels: int | None = None
+
+    @classmethod
+    def of(cls, output: OutputComparison) -> "OutputResult":
+        found = output.difference
+        counts = (found.count, output.differing_pixels) if output.is_mask else (None, None)
+        return cls(output.spec.name, found.mad, found.max_abs, found.sqnr_db, *counts)
 
 
 @dataclass(frozen=True)

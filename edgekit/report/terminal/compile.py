@@ -1,7 +1,8 @@
 from rich.console import Console
 
 from edgekit.report.results.compile import CompileResult
-from edgekit.report.terminal import labelled, offload, show_table, show_warnings
+from edgekit.report.terminal import labelled, offload, show_warnings
+from edgekit.report.terminal.outputs import show_outputs
 
 
 def render(result: CompileResult, console: Console) -> None:
@@ -20,8 +21,7 @@ def render(result: CompileResult, console: Console) -> None:
         "bold",
         f"simulated, on {expected.frames} of {result.frames} frame(s), {seen}.",
     )
-    rows = [(o.name, f"{o.mad:.4g}", f"{o.max_abs:.4g}", f"{o.sqnr_db:.1f} dB") for o in expected.outputs]
-    show_table(console, ("output", "mean abs diff", "largest", "SQNR"), rows)
+    show_outputs(console, expected.outputs)
     show_warnings(console, result.warnings)
     if result.compiled:
         labelled(

@@ -1,7 +1,8 @@
 from rich.console import Console
 
 from edgekit.report.results.eval import EvalResult
-from edgekit.report.terminal import labelled, show_table, show_warnings
+from edgekit.report.terminal import labelled, show_warnings
+from edgekit.report.terminal.outputs import show_outputs
 
 _NEXT = {
     "sim": "Check the preprocessing, and compile again from calibration frames that are like these.",
@@ -13,8 +14,7 @@ _NEXT = {
 
 def render(result: EvalResult, console: Console) -> None:
     console.print(f"Compared {result.frames} frame(s) with float. Measured on {result.measured_on}.")
-    rows = [(o.name, f"{o.mad:.4g}", f"{o.max_abs:.4g}", f"{o.sqnr_db:.1f} dB") for o in result.outputs]
-    show_table(console, ("output", "mean abs diff", "largest", "SQNR"), rows)
+    show_outputs(console, result.outputs)
     if latency := result.latency:
         cores = "the Arm cores, without the accelerator" if result.on == "board-cpu" else "the board"
         console.print(
