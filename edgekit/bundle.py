@@ -22,6 +22,7 @@ FLOAT = "float.onnx"
 SIM = "sim.onnx"
 CHECK_FRAMES = "check/frames.npz"  # per input: frames stacked on a new first axis, in the model's units
 CHECK_RESULTS = "check/float.npz"  # per output, likewise
+SCALES = "check/scales.npz"  # per tensor: its channels in sim.onnx, times these, are those of float.onnx
 LOGS = "logs"
 
 Array = NDArray[Any]

@@ -25,6 +25,7 @@ _RANGES: dict[str, tuple[Callable[[float], bool], str]] = {
     "timeout": (lambda value: value > 0, "greater than 0"),
     "max_mad": (lambda value: value >= 0, "0 or more"),
     "min_offload": (lambda value: 0 <= value <= 1, "a share from 0 to 1"),
+    "max_16bit": (lambda value: 0 <= value <= 1, "a share from 0 to 1"),
     "port": (lambda value: 0 < value < 65536, "a number from 1 to 65535"),
 }
 
@@ -44,6 +45,9 @@ class CompileSettings:
     method: Method = "static"
     sdk: str = DEFAULT_SDK
     shape: dict[str, tuple[int, ...]] = field(default_factory=dict)
+    bits: Literal[8, 16] = 8
+    max_16bit: float | None = None
+    layer_16bit: tuple[str, ...] = ()
     skip_rewrite: tuple[str, ...] = ()
     approximate: tuple[str, ...] = ()
     keep_on_arm: tuple[str, ...] = ()

@@ -4,7 +4,7 @@ import click
 
 import edgekit
 from edgekit.cli.common import PATH, Verb
-from edgekit.cli.options import head_options, model_options, offload_options, preprocess_options
+from edgekit.cli.options import head_options, model_options, names, offload_options, preprocess_options
 
 
 @click.command("compile", cls=Verb)
@@ -12,6 +12,9 @@ from edgekit.cli.options import head_options, model_options, offload_options, pr
 @click.option("--calib", type=PATH, metavar="DATA", help="A folder of images, an .npy or an .npz.")
 @click.option("-o", "--output", type=PATH, metavar="BUNDLE", help="The folder to write.")
 @click.option("--method", type=click.Choice(["static", "tidl"]), help="Who quantizes [default: static].")
+@click.option("--max-16bit", type=float, metavar="SHARE", help="Widen up to this share of the work, 0 to 1.")
+@names("--layer-16bit", "NAME", "Widen a layer, named by its node or output.")
+@click.option("--bits", type=click.Choice([8, 16]), help="For the whole model [default: 8].")
 @model_options
 @preprocess_options
 @offload_options

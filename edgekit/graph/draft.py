@@ -84,3 +84,15 @@ def value_info(tensor: TensorSpec | str) -> onnx.ValueInfoProto:
     return helper.make_tensor_value_info(
         tensor.name, helper.np_dtype_to_tensor_dtype(np.dtype(tensor.dtype)), shape
     )
+
+
+def pruned(model: onnx.ModelProto) -> onnx.ModelProto:
+    """Without the nodes that no output needs, which onnxruntime would run all the same."""
+    nodes, needed = model.graph.node, {value.name for value in model.graph.output}
+    if not any(item.HasField("g") for node in nodes for item in node.attribute):
+        for index in reversed(range(len(nodes))):
+            if needed.isdisjoint(nodes[index].output):
+                del nodes[index]
+            else:
+                needed.update(nodes[index].input)
+    return model

@@ -80,8 +80,9 @@ class Editor:
         """Put new nodes between a computed value and all its readers. The last one takes its name."""
         producer, uses = value.producer(), tuple(value.uses())
         assert producer is not None
-        after = self.graph.index(producer) + 1
-        self._anchor, self._stem = self.graph[after] if after < len(self.graph) else None, name_of(producer)
+        nodes = list(self.graph)
+        after = nodes.index(producer) + 1
+        self._anchor, self._stem = nodes[after] if after < len(nodes) else None, name_of(producer)
         new = build(value)
         new.name, value.name = value.name, self.fresh(f"{value.name}/inner")
         for node, index in uses:

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import onnx_ir as ir
 
+from edgekit.bundle import Array
 from edgekit.graph.affine import batch_norm
 from edgekit.graph.editor import Editor
 from edgekit.graph.nodes import data, op_of, variables
@@ -17,6 +18,7 @@ from edgekit.tidl.layers import Kind, Layer, Network
 from edgekit.tidl.lowering import merges_clip
 
 Lower = Callable[[], Network]
+Scales = dict[str, Array]
 
 
 def spell_out_scales(network: Network) -> None:
@@ -30,19 +32,22 @@ def spell_out_scales(network: Network) -> None:
     editor.sweep()
 
 
-def fold_pixel_gain(lower: Lower) -> None:
+def fold_pixel_gain(lower: Lower) -> list[Scales]:
     """Where pixels are only multiplied, let the weights further on do it."""
+    applied = []
     for name in [layer.output for layer in lower().layers if _scales_pixels(layer)]:
         network = lower()
         layer, ties = network.producers[name], tie_channels(network)
         assert layer.weights is not None
         if ties.hold(name, layer.weights.astype(np.float64)):
-            rescale(network, ties.scales())
+            rescale(network, scales := ties.scales())
+            applied.append(scales)
             layer.node.outputs[0].replace_all_uses_with(data(layer.node))
             Editor(network.model).sweep()
+    return applied
 
 
-def align_clips(lower: Lower) -> None:
+def align_clips(lower: Lower) -> list[Scales]:
     """Rescale so that a Clip such as Relu6 ends at a power of two, and so pins a power-of-two scale."""
     while True:
         network = lower()
@@ -51,6 +56,8 @@ def align_clips(lower: Lower) -> None:
             layer: layer.pin / power_above(layer.pin) for layer in network.layers if layer.pin is not None
         }
         stuck = [layer for layer, factor in clips.items() if not ties.hold(layer.output, factor)]
+        if not clips:
+            return []
         if not stuck:
             break
         _isolate(editor, network, stuck[0])
@@ -61,6 +68,7 @@ def align_clips(lower: Lower) -> None:
             top = power_above(layer.pin)
             store(editor, replace(layer, bounds=(-top if layer.bounds[0] else 0.0, top)))
     editor.sweep()
+    return [ties.scales()]
 
 
 def add_pins(network: Network, sdk: Sdk) -> None:

@@ -1,6 +1,7 @@
 """Fitting a network layer by layer, each on the quantized outputs of those before it."""
 
 import math
+import shlex
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -8,7 +9,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from edgekit.bundle import Array, Feed
-from edgekit.errors import InputError
 from edgekit.graph.affine import batch_norm
 from edgekit.graph.editor import Editor
 from edgekit.graph.nodes import data, op_of
@@ -19,7 +19,8 @@ from edgekit.quantize.channels import by_channel, channel_count, has_weights
 from edgekit.quantize.handoff import matrix_of, store, with_matrix
 from edgekit.quantize.kernels import FloatLayer, integer_kernel
 from edgekit.quantize.patches import patches, positions
-from edgekit.quantize.ranges import Importance, choose_pin
+from edgekit.quantize.ranges import choose_pin
+from edgekit.quantize.sensitivity import Profile, plain_profile
 from edgekit.tidl.arithmetic import (
     FixedLayer,
     Format,
@@ -34,9 +35,9 @@ from edgekit.tidl.layers import Kind, Layer, Network
 from edgekit.tidl.precision import NARROW
 
 _SAMPLES_PER_INPUT, _FEWEST_SAMPLES, _MOST_SAMPLES = (
-    32,
+    16,
     8192,
-    24576,
+    12288,
 )
 _WORTH_A_LAYER = 0.5  # a layer that makes room for a bias must halve the error
 Frames = list[Array]
@@ -49,6 +50,11 @@ class Loss:
     layer: str
     weights: float = 0.0
     output: float = 0.0
+    remedy: str = ""
+
+    @property
+    def total(self) -> float:
+        return self.weights + self.output
 
 
 class Fitter:
@@ -60,23 +66,28 @@ class Fitter:
         frames: Sequence[Feed],
         fitted: int,
         handed: Sequence[int],
-        importance: Mapping[str, Importance],
+        profiles: Mapping[str, Profile],
         precisions: Mapping[Layer, Precision],
     ) -> None:
         self.network, self.fitted, self.handed = network, fitted, handed
-        self.importance, self.precisions = importance, precisions
+        self.profiles, self.precisions = profiles, precisions
         self.editor = Editor(network.model)
         self.reference = {name: [frame[name] for frame in frames] for name in network.inputs}
         self.quantized = dict(self.reference)  # integers, or floats where `formats` has no entry
         self.formats: dict[str, Format] = {}
         self.count = len(frames)
+        self.inserted = 0  # layers that make room for a bias
+        self._recalibrated = _entries_of_later_subgraphs(network)
 
     def run(self) -> list[Loss]:
         layers, losses = self.network.layers, []
         readers = Counter(name for layer in layers for name in layer.inputs)
         for layer in tracked(layers, "Fitting layers", len(layers)):
             if any(readers[name] for name in layer.outputs) or layer.kind is not Kind.ARM:
-                losses.append(self._fit(layer))
+                loss = self._fit(layer)
+                losses.append(
+                    replace(loss, layer=self.network.origin(loss.layer), remedy=self._remedy(layer))
+                )
             readers.subtract(layer.inputs)
             for name in (*layer.inputs, *layer.outputs):
                 if not readers[name]:
@@ -94,11 +105,13 @@ class Fitter:
             return loss
         if layer.nodes and op_of(layer.nodes[-1]) == "Clip" and layer.pin is None:
             layer, loss = self._pin(layer, precision)
-        if has_weights(layer):
+        if self._is_fitted(layer):
             layer, error = self._fit_weights(layer, targets, precision)
             loss = replace(loss, weights=error)
+        elif has_weights(layer):
+            layer = _round_multipliers(layer, precision.inner)
         elif layer.kind is Kind.PRELU:
-            layer = _round_slopes(layer, precision.inner)
+            layer = _round_multipliers(layer, precision.inner, finest=256.0)  # TIDL cuts slopes to 256ths
         store(self.editor, layer)
         form = self._run_fixed(layer, precision).output
         if (
@@ -106,10 +119,23 @@ class Fitter:
             and layer.kind not in (Kind.MOVE, Kind.INDEX)
             and not (layer.kind is Kind.INPUT and layer.nodes)
         ):
-            loss = replace(
-                loss, output=float(self._importance(layer.output).noise.sum()) / 12 / form.scale**2
-            )
+            loss = replace(loss, output=float(self._sensitivity(layer.output).sum()) / 12 / form.scale**2)
         return loss
+
+    def _remedy(self, layer: Layer) -> str:
+        if layer in self.precisions:
+            return "it is 16-bit already: give more frames, or --keep-on-arm"
+        if layer.kind is Kind.INPUT:
+            return "it enters the accelerator as int8: --bits 16"
+        return f"--layer-16bit {shlex.quote(layer.output)}"
+
+    def _is_fitted(self, layer: Layer) -> bool:
+        """A gate's multipliers came after the measurements, and mostly lie on their grid already."""
+        if layer.weights is None or not has_weights(layer):
+            return False
+        return layer.output in self.profiles or not np.allclose(
+            _round_multipliers(layer, 8).weights, layer.weights, rtol=1e-3, atol=0
+        )
 
     def _each(self, work: Callable[[int], list[Array]]) -> list[list[Array]]:
         return list(in_parallel(work, range(self.count)))
@@ -122,17 +148,18 @@ class Fitter:
         found = [(self.quantized[name][frame], self.formats.get(name)) for name in layer.inputs]
         return [values if form is None else values * np.float32(1 / form.scale) for values, form in found]
 
-    def _importance(self, tensor: str) -> Importance:
-        return self.importance.get(self.network.origin(tensor)) or Importance(
-            np.full(channel_count(self.network, tensor), 1e-30)
-        )
+    def _sensitivity(self, tensor: str, *, coherent: bool = False) -> Array:
+        found = self.profiles.get(self.network.origin(tensor))
+        if found is None:
+            return np.zeros(channel_count(self.network, tensor))
+        return found.coherent_sensitivity if coherent else found.sensitivity
 
     def _run_reference(self, layer: Layer, kernel: FloatLayer) -> Frames:
         """Run the float layer, and return samples of a weighted one's results before its activation."""
 
         def run(frame: int) -> list[Array]:
             outputs = kernel.unbounded([self.reference[name][frame] for name in layer.inputs])
-            is_sampled = has_weights(layer) and frame < self.fitted
+            is_sampled = self._is_fitted(layer) and frame < self.fitted
             sample = (
                 by_channel(outputs[0]).take(self._chosen(layer, frame), axis=1) if is_sampled else np.empty(0)
             )
@@ -140,26 +167,21 @@ class Fitter:
 
         results = self._each(run)
         self._keep(self.reference, layer, results)
-        samples = [outputs[-1] for outputs in results[: self.fitted]]
-        if not all(np.isfinite(sample).all() for sample in samples):
-            raise InputError(
-                f"Tensor {layer.output!r} is NaN or infinite on a calibration frame.",
-                "Check the frames' units and the preprocessing against the model's training.",
-            )
-        return samples
+        return [outputs[-1] for outputs in results[: self.fitted]]
 
     def _chosen(self, layer: Layer, frame: int) -> Array:
         _, _, inputs, taps = matrix_of(layer).shape
-        wanted = min(max(_SAMPLES_PER_INPUT * inputs * taps, _FEWEST_SAMPLES), _MOST_SAMPLES)
+        wanted = min(
+            max(_SAMPLES_PER_INPUT * min(inputs * taps, rounding.PART), _FEWEST_SAMPLES), _MOST_SAMPLES
+        )
         total = math.prod(self.network.shape(layer.output)) // channel_count(self.network, layer.output)
         return positions(total, -(-wanted // self.fitted), frame)
 
     def _pin(self, layer: Layer, precision: Precision) -> tuple[Layer, Loss]:
         signed = is_signed(layer, [self.formats[name].signed for name in layer.inputs])
         levels = Format(1.0, signed, precision.output).levels
-        top, error = choose_pin(
-            self.reference[layer.output][: self.fitted], self._importance(layer.output), levels
-        )
+        frames = self.reference[layer.output][: self.fitted]
+        top, error = choose_pin(frames, self.profiles.get(layer.output) or plain_profile(frames), levels)
         if precision.output > 8:
             top *= 2  # 16 bits can afford room for larger values than were seen
         return replace(layer, bounds=(-top if signed else 0.0, top)), Loss(layer.output, output=error)
@@ -171,8 +193,9 @@ class Fitter:
             other = self._solve(coarser.layer, targets, precision, coarser.gain)
             if other.error < _WORTH_A_LAYER * solution.error:
                 coarser.insert()
+                self.inserted += 1
                 layer, solution = coarser.layer, other
-        matrix = solution.weights.mT.reshape(matrix_of(layer).shape)
+        matrix = solution.weights.reshape(matrix_of(layer).shape)
         return with_matrix(layer, matrix, solution.bias), solution.rounding_error
 
     def _solve(
@@ -189,9 +212,9 @@ class Fitter:
         problem = rounding.Problem(
             inputs=inputs.reshape(groups, -1, inputs.shape[1]),
             source=self.formats[source],
-            targets=np.concatenate(targets, axis=1).reshape(groups, outputs, -1).mT,
-            weights=matrix.reshape(groups, outputs, -1).mT / np.float32(gain),
-            importance=self._importance(layer.output).noise.reshape(groups, outputs),
+            targets=np.concatenate(targets, axis=1).reshape(groups, outputs, -1),
+            weights=matrix.reshape(groups, outputs, -1) / np.float32(gain),
+            importance=self._sensitivity(layer.output, coherent=True).reshape(groups, outputs),
             bits=precision.inner,
             has_bias=layer.op != "MatMul",
             bias_offset=(layer.bounds[1] - layer.bounds[0]) / 512 if floors else 0.0,
@@ -217,19 +240,15 @@ class Fitter:
         return _Coarser(replace(layer, inputs=(coarse,)), gain, insert)
 
     def _run_fixed(self, layer: Layer, precision: Precision) -> FixedLayer:
-        is_entry = layer.kind is Kind.INPUT
-        inputs = (
-            () if is_entry else tuple(self.formats.get(name, Format(1.0, False)) for name in layer.inputs)
-        )
-        measures = is_calibrated(layer) and not is_entry
+        if layer.kind is Kind.INPUT:
+            inputs, operands = (), self._entering(layer)
+        else:
+            inputs = tuple(self.formats.get(name, Format(1.0, False)) for name in layer.inputs)
+            operands = list(map(list, zip(*(self.quantized[name] for name in layer.inputs), strict=True)))
+        measures = is_calibrated(layer) and layer.kind is not Kind.INPUT
 
         def run(fixed: FixedLayer) -> list[list[Array]]:
-            kernel = integer_kernel(self.network, fixed, with_extremes=measures)
-            return self._each(
-                lambda k: kernel(
-                    self._real(layer, k) if is_entry else [self.quantized[n][k] for n in layer.inputs]
-                )
-            )
+            return list(in_parallel(integer_kernel(self.network, fixed, with_extremes=measures), operands))
 
         def fixed_by(lows: Sequence[Array], highs: Sequence[Array]) -> FixedLayer:
             extremes = extremes_of(layer, [float(v.min()) for v in lows], [float(v.max()) for v in highs])
@@ -242,12 +261,30 @@ class Fitter:
             fixed = fix(layer, inputs, precision=precision)
         results = run(fixed)
         if measures:
-            again = fixed_by(*([results[frame][end] for frame in self.handed] for end in (-2, -1)))
+            calibration = results[self.count :] or [results[frame] for frame in self.handed]
+            again = fixed_by(*([outputs[end] for outputs in calibration] for end in (-2, -1)))
             fixed, results = again, results if again.output == fixed.output else run(again)
         self._keep(self.quantized, layer, results)
         if layer.kind is not Kind.INDEX:
             self.formats.update(dict.fromkeys(layer.outputs, fixed.output))
         return fixed
+
+    def _entering(self, layer: Layer) -> list[list[Array]]:
+        """TIDL calibrates every subgraph on float input, so a later one carries those frames a second time."""
+        frames = [self._real(layer, frame) for frame in range(self.count)]
+        if layer in self._recalibrated:
+            frames += [[self.reference[layer.inputs[0]][frame]] for frame in self.handed]
+        return frames
+
+
+def _entries_of_later_subgraphs(network: Network) -> set[Layer]:
+    later = set()
+    for subgraph in network.subgraphs:
+        entries = [layer for layer in subgraph if layer.kind is Kind.INPUT]
+        is_later = any(layer.inputs[0] not in network.inputs for layer in entries)
+        if is_later and any(is_calibrated(layer) for layer in subgraph if layer not in entries):
+            later.update(entries)
+    return later
 
 
 @dataclass(frozen=True)
@@ -257,11 +294,10 @@ class _Coarser:
     insert: Callable[[], None]
 
 
-def _round_slopes(layer: Layer, bits: int) -> Layer:
-    """A slope is rounded like a weight, and then cut to 256ths."""
+def _round_multipliers(layer: Layer, bits: int, finest: float = math.inf) -> Layer:
     assert layer.weights is not None
     half = 1 << (bits - 1)
-    scale = min(natural_scale(layer.weights * np.float32(half / (half - 1)), bits), 256.0)
+    scale = min(natural_scale(layer.weights * np.float32(half / (half - 0.6)), bits), finest)
     integers = np.rint(layer.weights * scale)
     rounding.avoid_clamp(integers)
     return replace(layer, weights=(integers / scale).astype(np.float32))

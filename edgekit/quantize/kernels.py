@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from edgekit.bundle import Array, TensorSpec
-from edgekit.graph.draft import Draft
+from edgekit.graph.draft import Draft, pruned
 from edgekit.graph.nodes import name_of, op_of
 from edgekit.graph.session import Session
 from edgekit.tidl.arithmetic import FixedLayer
@@ -18,7 +18,7 @@ from edgekit.tidl.simulator import WIDE_OPSET, dequantize, integers_of, write_la
 class Kernel:
     def __init__(self, draft: Draft, inputs: list[TensorSpec], outputs: Sequence[str]) -> None:
         self._names = [spec.name for spec in inputs]
-        self._session = Session(draft.finish(dict.fromkeys(inputs), outputs), fast=True)
+        self._session = Session(pruned(draft.finish(dict.fromkeys(inputs), outputs)), fast=True)
 
     def __call__(self, inputs: Sequence[Array]) -> list[Array]:
         return list(self._session.run(dict(zip(self._names, inputs, strict=True))).values())

@@ -7,7 +7,7 @@ import numpy as np
 
 from edgekit.bundle import Array
 
-BLOCK = 128
+BLOCK = 64
 
 
 class Cholesky:

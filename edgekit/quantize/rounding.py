@@ -1,8 +1,9 @@
 """Choosing a layer's integer weights and bias, so that TIDL derives exactly those from them.
 
-The weights are first refitted to the float output by ridge regression, which takes up the error of the
-layers before. They are then rounded one input at a time, each error being passed on to the inputs that
-are left (as GPTQ does, through the Cholesky factor of the inputs' second moments).
+The weights are refitted to the float output by ridge regression, which takes up the error of the layers
+before. They are then rounded one input at a time, each error being passed on to the inputs that are left
+(as GPTQ does, through the Cholesky factor of the inputs' second moments). A wide layer goes in parts,
+each fitted to what the earlier ones left, so the cost grows only linearly with its width.
 """
 
 from dataclasses import dataclass
@@ -13,16 +14,18 @@ from edgekit.bundle import Array
 from edgekit.quantize.linalg import Cholesky
 from edgekit.tidl.arithmetic import FAINTEST, Format, largest_exact_bias, power_above
 
-# The pull towards the float weights: a floor, and a part that grows when samples are scarce.
-_DAMPING, _SCARCITY = 0.003, 0.1
+PART = 1152  # inputs fitted together
+# The pull towards the float weights: a floor, and shares for scarce samples and for narrow ones.
+_AMPLE = 8  # samples per input
+_DAMPING, _SCARCITY, _NARROWNESS = 0.01, 0.15, 1.0
 
 
 @dataclass(frozen=True)
 class Problem:
     inputs: Array  # [groups, inputs, samples], the integers that the layer will read
     source: Format
-    targets: Array  # [groups, samples, outputs], the float results
-    weights: Array  # [groups, inputs, outputs], in float
+    targets: Array  # [groups, outputs, samples], the float results
+    weights: Array  # [groups, outputs, inputs], in float
     importance: Array  # [groups, outputs]
     bits: int
     has_bias: bool
@@ -34,133 +37,144 @@ class Solution:
     weights: Array
     bias: Array | None
     error: float  # the weighted mean square against the targets
-    rounding_error: float  # the part of it that float weights would not have
+    rounding_error: float  # about how much of it float weights would not have
     missing_bits: int  # how much coarser the accumulator would have to be to hold the bias
 
 
 def solve(problem: Problem) -> Solution:
-    fit = _Fit(problem)
-    half = 1 << (problem.bits - 1)
-    top = float(abs(fit.refitted).max())
-    natural = power_above(max(top, FAINTEST)) / half
-    missing = fit.missing_bits(natural)
-    steps = [natural]
-    if top < 0.75 * half * natural and not missing and problem.bits == 8:
-        steps.append(natural / 2)  # a few weights are cut short, and all the others gain a bit
-    if missing:
-        steps.append(natural * 2**missing)
-    return min((fit.at(step, missing) for step in steps), key=lambda solution: solution.error)
+    x, half = problem.inputs.astype(np.float32), 1 << (problem.bits - 1)
+    unit = np.float32(1 / problem.source.scale)
+    residual = problem.targets - (problem.weights * unit) @ x
+    ideal = residual.mean(2) + np.float32(problem.bias_offset)
+
+    top = max(float(abs(problem.weights).max()), FAINTEST)
+    natural = power_above(top) / half
+    needed = float(abs(ideal).max()) if problem.has_bias else 0.0
+    room = largest_exact_bias(problem.source, problem.bits) * natural * float(unit)
+    missing = int(np.log2(power_above(needed / room))) if needed > room else 0
+    # A refit shrinks the weights wherever the samples show only noise. Late layers see few images, and the
+    # next image may have its signal just there.
+    trust = min(x.shape[2] / (_AMPLE * x.shape[1]), 1.0)
+    # At half the step a few weights are cut short, and all the others gain a bit. Weights can also stand in
+    # for a bias that does not fit, but only ample samples show whether that holds on other frames.
+    finest = natural / 2 if problem.bits == 8 else natural
+    if trust < 1:
+        finest = max(finest, natural * power_above(max(needed / room, 0.5)))
+    steps = [step for step in dict.fromkeys([natural * 2**missing, natural, natural / 2]) if step >= finest]
+    trials = [_Trial(problem, step, residual, ideal) for step in steps]
+    for start in range(0, x.shape[1], PART):
+        _fit_part(x[:, start : start + PART], slice(start, start + PART), trials, trust)
+    return min((trial.finish(x, missing) for trial in trials), key=lambda solution: solution.error)
 
 
-class _Fit:
-    def __init__(self, problem: Problem) -> None:
-        self.problem = problem
-        _, size, count = problem.inputs.shape
-        # The inputs with most energy are rounded first, which is last in this order.
-        self.order = np.argsort(
-            np.square(problem.inputs[:, :, ::7], dtype=np.float32).sum((0, 2)), kind="stable"
+class _Trial:
+    """The fit at one weight scale, in units of the accumulator."""
+
+    def __init__(self, problem: Problem, step: float, residual: Array, ideal_bias: Array) -> None:
+        self.problem, self.step, self.half = problem, step, 1 << (problem.bits - 1)
+        self.unit = step / problem.source.scale
+        self.offset = np.float32(problem.bias_offset / self.unit)
+        self.integers = problem.weights / np.float32(step)
+        # An 8-bit bias is too coarse to take up a shift of the mean, so the weights have to.
+        self.bias = self._round_bias(ideal_bias / np.float32(self.unit))
+        self.residual = residual * np.float32(1 / self.unit)
+        self.residual -= (self.bias - self.offset)[:, :, None]
+        self.unseen, self.rounding = np.zeros(self.bias.shape), np.zeros(self.bias.shape)
+
+    def finish(self, x: Array, missing_bits: int) -> Solution:
+        self._anchor(x)
+        mean = self.residual.mean(2)
+        bias = self._round_bias(self.bias + mean)
+        squares = np.einsum("gon,gon->go", self.residual, self.residual) / x.shape[2]
+        seen = squares - mean**2 + (self.bias + mean - bias) ** 2
+        importance = self.problem.importance * self.unit**2
+        return Solution(
+            self.integers * np.float32(self.step),
+            bias * np.float32(self.unit) if self.problem.has_bias else None,
+            float((importance * (seen + self.unseen)).sum()),
+            float((importance * self.rounding).sum()),
+            missing_bits,
         )
-        self.start = problem.weights[:, self.order]
-        x = problem.inputs[:, self.order].astype(np.float32)
-        x *= np.float32(1 / problem.source.scale)
-        self.mean = x.mean(2)[:, None]
-        x -= self.mean.mT
-        self.target_mean = problem.targets.mean(1, keepdims=True)
-        self.centred, self.residual = x, problem.targets - self.target_mean - x.mT @ self.start
 
-        moments = x @ x.mT
-        moments /= count
-        variances = np.diagonal(moments, axis1=1, axis2=2)
-        spread = variances + 0.1 * variances.mean(1, keepdims=True) + problem.source.scale**-2
-        self.ridge = (_DAMPING + _SCARCITY * size / count) * spread
-        self.energy = variances + self.mean[:, 0] ** 2
-        self.ridge += 1e-4 * self.mean[:, 0] ** 2  # keeps the factor within float32's precision
-        # A fine bias takes up any shift of the mean. An 8-bit one cannot, so the weights must avoid it.
-        self.mean_weight = 1 if problem.has_bias else 1.0
-        moments += (self.mean_weight * self.mean.mT) @ self.mean
-        moments[:, np.arange(size), np.arange(size)] += self.ridge
-        self.factor = Cholesky(moments)
-        solved = self.factor.solve(
-            np.concatenate([x @ self.residual / count, self.mean_weight * self.mean.mT], 2)
-        )
-        self.refitted, self.per_mean_shift = self.start + solved[:, :, :-1], solved[:, :, -1:]
-        self.float_bias = self._ideal_bias(self.start)
-
-    def missing_bits(self, step: float) -> int:
-        problem = self.problem
-        room = largest_exact_bias(problem.source, problem.bits) * step / problem.source.scale
-        needed = float(abs(self.float_bias).max()) if problem.has_bias else 0.0
-        return int(np.log2(power_above(needed / room))) if needed > room else 0
-
-    def at(self, step: float, missing_bits: int) -> Solution:
-        problem, half = self.problem, 1 << (self.problem.bits - 1)
-        shift = self.float_bias - self._round_bias(self.float_bias, step)
-        wanted = (self.refitted + self.per_mean_shift * shift) / np.float32(step)
-        integers = self._round_in_turn(wanted, half)
-        self._anchor(integers, half)
-        weights = integers * np.float32(step)
-        ideal = self._ideal_bias(weights)
-        bias = self._round_bias(ideal, step)
-
-        probe = slice(None, None, max(1, self.centred.shape[2] // 2048))
-        x = np.ascontiguousarray(self.centred[:, :, probe]).mT
-        change = x @ (weights - self.start)
-
-        def weighted(errors: Array) -> float:
-            per_output = np.square(errors).mean(1) + np.square(ideal - bias)[:, 0]
-            return float((per_output * problem.importance).sum(dtype=np.float64))
-
-        unseen = float(
-            (self.ridge[:, None] @ np.square(weights - self.start) * problem.importance[:, None]).sum()
-        )
-        error = weighted(self.residual[:, probe] - change) + unseen
-        rounding_error = weighted(x @ (weights - self.refitted))
-        restored = np.empty_like(weights)
-        restored[:, self.order] = weights
-        return Solution(restored, bias if problem.has_bias else None, error, rounding_error, missing_bits)
-
-    def _ideal_bias(self, weights: Array) -> Array:
-        return np.asarray(self.target_mean - self.mean @ weights + self.problem.bias_offset)
-
-    def _round_in_turn(self, wanted: Array, half: int) -> Array:
-        lower = self.factor.lower
-        integers, errors = np.empty_like(wanted), np.empty_like(wanted)
-        pivots = np.diagonal(lower, axis1=1, axis2=2)[:, :, None]
-        for block in reversed(self.factor.blocks):
-            done = slice(block.stop, None)
-            carried = wanted[:, block] + lower[:, done, block].mT @ errors[:, done] / pivots[:, block]
-            inner = np.ascontiguousarray(lower[:, block, block].mT / pivots[:, block])
-            own, rounded, goal = errors[:, block], integers[:, block], wanted[:, block]
-            for k in reversed(range(carried.shape[1])):
-                value = (inner[:, k, None, k + 1 :] @ own[:, k + 1 :])[:, 0]
-                value += carried[:, k]
-                np.minimum(
-                    np.maximum(np.rint(value, out=value), -half, out=value), half - 1, out=rounded[:, k]
-                )
-                np.subtract(goal[:, k], rounded[:, k], out=own[:, k])
-        return integers
-
-    def _anchor(self, integers: Array, half: int) -> None:
+    def _anchor(self, x: Array) -> None:
         """TIDL takes the scale from the largest weight, so one must lie in the upper half of the grid."""
-        if max(integers.max(), -integers.min()) <= half // 2:
-            harm = (
-                (half // 2 + 1 - abs(integers)) ** 2
-                * self.energy[:, :, None]
-                * self.problem.importance[:, None]
-            )
-            at = np.unravel_index(harm.argmin(), harm.shape)
-            integers[at] = np.copysign(half // 2 + 1, integers[at])
+        integers, least = self.integers, self.half // 2 + 1
+        if max(integers.max(), -integers.min()) < least:
+            energy = np.square(x).mean(2)[:, None] + 1e-3
+            harm = (least - abs(integers)) ** 2 * energy * (self.problem.importance[:, :, None] + 1e-300)
+            group, row, column = at = np.unravel_index(harm.argmin(), harm.shape)
+            raised = np.copysign(least, integers[at])
+            self.residual[group, row] -= (raised - integers[at]) * x[group, column]
+            integers[at] = raised
 
-    def _round_bias(self, ideal: Array, weight_step: float) -> Array:
-        problem, half = self.problem, 1 << (self.problem.bits - 1)
-        if not problem.has_bias:
+    def _round_bias(self, ideal: Array) -> Array:
+        if not self.problem.has_bias:
             return np.zeros_like(ideal)
-        unit = weight_step / problem.source.scale
-        coarsest = unit * largest_exact_bias(problem.source, problem.bits) / (half - 1)
-        step = min(max(power_above(float(abs(ideal).max()) / (half - 1) or unit), unit), coarsest)
-        integers = np.rint(ideal / step).clip(-half, half - 1)
+        coarsest = largest_exact_bias(self.problem.source, self.problem.bits) / (self.half - 1)
+        step = min(power_above(max(float(abs(ideal).max()) / (self.half - 1), 1)), coarsest)
+        integers = np.rint(ideal / step).clip(-self.half, self.half - 1)
         avoid_clamp(integers)
         return np.asarray(integers * step, np.float32)
+
+
+def _fit_part(x: Array, part: slice, trials: list[_Trial], trust: float) -> None:
+    _, size, count = x.shape
+    moments = x @ x.mT
+    moments /= count
+    energy, squared_mean = np.diagonal(moments, axis1=1, axis2=2).copy(), np.square(x.mean(2))
+    variance = (energy - squared_mean).clip(0)
+    spread = variance + 0.5 * variance.mean(1, keepdims=True) + 1
+    ridge = (_DAMPING + _SCARCITY * size / count + _NARROWNESS * _narrowness(moments, x, variance)) * spread
+    # The inputs with most energy are rounded first, which is last in this order.
+    order = np.argsort(energy.sum(0), kind="stable")
+    moments[:, np.arange(size), np.arange(size)] += ridge + 1e-4 * squared_mean  # the last keeps float32 safe
+    factor = Cholesky(moments.take(order, 1).take(order, 2))
+
+    shifts = np.concatenate([trial.residual.mean(2) for trial in trials], axis=1)[:, None]
+    pulls = np.concatenate([x @ trial.residual.mT for trial in trials], axis=2) / count
+    for_bias = x.mean(2, keepdims=True) * shifts
+    pulls = for_bias + trust * (pulls - for_bias)
+    start = np.concatenate([trial.integers[:, :, part].mT for trial in trials], axis=2)
+    rounded = np.empty_like(start)
+    rounded[:, order] = _round_in_turn(
+        start[:, order] + factor.solve(pulls[:, order]), factor, trials[0].half
+    )
+    pivots = np.square(np.diagonal(factor.lower, axis1=1, axis2=2))
+    left_over = np.minimum(pivots, energy[:, order]).sum(1, keepdims=True) / 12
+    for trial, integers in zip(trials, np.split(rounded.mT, len(trials), axis=1), strict=True):
+        change = integers - trial.integers[:, :, part]
+        trial.integers[:, :, part] = integers
+        trial.residual -= change @ x
+        trial.unseen += (np.square(change) @ (ridge + (1 - trust) * variance)[:, :, None])[:, :, 0]
+        trial.rounding += left_over
+
+
+def _narrowness(moments: Array, x: Array, variance: Array) -> float:
+    """Near 1 if lively inputs move only together, so that the frames say nothing of other directions."""
+    lively = np.flatnonzero(variance[0] > 16)
+    lively = lively[:: len(lively) // 64 + 1]
+    if len(x) > 1 or len(lively) < 8:
+        return 0.0
+    mean = x[0, lively].mean(1, dtype=np.float64)
+    spreads = np.linalg.eigvalsh(moments[0][np.ix_(lively, lively)] - np.outer(mean, mean))
+    return float(np.mean(spreads < 0.5) ** 4)  # rounding alone gives about 1/12
+
+
+def _round_in_turn(wanted: Array, factor: Cholesky, half: int) -> Array:
+    lower = factor.lower
+    integers, errors = np.empty_like(wanted), np.empty_like(wanted)
+    pivots = np.diagonal(lower, axis1=1, axis2=2)[:, :, None]
+    for block in reversed(factor.blocks):
+        done = slice(block.stop, None)
+        carried = wanted[:, block] + lower[:, done, block].mT @ errors[:, done] / pivots[:, block]
+        inner = np.ascontiguousarray(lower[:, block, block].mT / pivots[:, block])
+        own, rounded, goal = errors[:, block], integers[:, block], wanted[:, block]
+        for k in reversed(range(carried.shape[1])):
+            value = (inner[:, k, None, k + 1 :] @ own[:, k + 1 :])[:, 0]
+            value += carried[:, k]
+            np.minimum(np.maximum(np.rint(value, out=value), -half, out=value), half - 1, out=rounded[:, k])
+            np.subtract(goal[:, k], rounded[:, k], out=own[:, k])
+    return integers
 
 
 def avoid_clamp(integers: Array) -> None:

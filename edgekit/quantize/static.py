@@ -1,64 +1,145 @@
-"""`--method static`, from a prepared float model to the one that TIDL gets."""
+"""From a prepared float model to the one that TIDL gets."""
 
-import math
-from collections.abc import Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 
-import numpy as np
 import onnx_ir as ir
 
-from edgekit.bundle import Feed
+from edgekit.bundle import Array
+from edgekit.data.frames import Frames
 from edgekit.graph.session import in_parallel
-from edgekit.quantize import arrange
-from edgekit.quantize.channels import channel_count
+from edgekit.quantize import arrange, equalisation, gates, statistics
+from edgekit.quantize.budget import Widening, spend, wide_share
 from edgekit.quantize.fitting import Fitter, Loss
-from edgekit.quantize.ranges import Importance
+from edgekit.quantize.handoff import rescale
+from edgekit.quantize.memory import frames_that_fit
+from edgekit.quantize.noise import NoiseModel
+from edgekit.quantize.request import WideRequest
 from edgekit.quantize.selection import Selection
+from edgekit.quantize.sensitivity import Profile, profile
+from edgekit.quantize.untying import untie_sums
 from edgekit.rewrite.boundaries import align_branches
-from edgekit.targets import Sdk
-from edgekit.tidl.layers import Network
+from edgekit.targets import SDKS, Sdk
+from edgekit.tidl.arithmetic import Precision
+from edgekit.tidl.layers import Layer, Network
 from edgekit.tidl.lowering import lower
 from edgekit.tidl.plan import plan_offload
+from edgekit.tidl.precision import everywhere
 
-_MOST_FITTED, _MOST_HANDED = 48, 12
-_MEMORY = 900e6  # bytes for the tensors of all frames being fitted
+_MOST_MEASURED, _MOST_FITTED, _MOST_HANDED = 160, 40, 12  # frames
+_MOST_FOR_TIDL = 64  # its own calibration takes seconds per frame and iteration
+_BUDGET_ROUNDS = (0.5, 1.0)  # equalising in between moves noise into the layers already widened
+
+
+@dataclass(frozen=True)
+class Equalised:
+    network: Network
+    profiles: dict[str, Profile]
+    scales: dict[str, Array]
+    widening: Widening
+    precisions: dict[Layer, Precision]
 
 
 @dataclass(frozen=True)
 class Quantized:
     handed: list[int]  # the frames that TIDL must calibrate on
+    widening: Widening
     losses: list[Loss]
+    scales: dict[str, Array]  # what each tensor has been divided by, per channel; absent where that is 1
+    added_layers: int
+    wide_layers: int
+    wide_share: float
 
 
 def quantize(
-    model: ir.Model, sdk: Sdk, denied: dict[str, str], frames: Sequence[Feed], selection: Selection
+    model: ir.Model, sdk: Sdk, denied: dict[str, str], frames: Frames, selection: Selection, wide: WideRequest
 ) -> Quantized:
     """Edit `model` in place."""
+    network = _lowered(model, sdk, denied)
+    wide.check(network)
+    layers_before = len(network.layers)
+    fitted = selection.spaced(frames_that_fit(network, _MOST_FITTED))
+    measured = [*fitted, *(index for index in selection.spaced(_MOST_MEASURED) if index not in fitted)]
+    plan = equalise(model, sdk, denied, frames.picked(measured), wide)
 
-    def lowered() -> Network:
-        return lower(model, plan_offload(model, sdk, denied), sdk)
-
-    arrange.spell_out_scales(lowered())
-    arrange.fold_pixel_gain(lowered)
-    arrange.align_clips(lowered)
-    arrange.add_pins(lowered(), sdk)
-    align_branches(model, sdk, denied)
-    network = lowered()
-    importance = {name: Importance(np.ones(channel_count(network, name))) for name in network.producers}
-    fitted = selection.spaced(min(max(int(_MEMORY / _bytes_per_frame(network)), 2), _MOST_FITTED))
     handed = selection.handed(fitted, _MOST_HANDED)
     carried = [*fitted, *(index for index in handed if index not in fitted)]
     loaded = list(in_parallel(frames.__getitem__, carried))
-    fitter = Fitter(network, loaded, len(fitted), [carried.index(index) for index in handed], importance, {})
-    return Quantized(handed, fitter.run())
+    positions = [carried.index(index) for index in handed]
+    fitter = Fitter(plan.network, loaded, len(fitted), positions, plan.profiles, plan.precisions)
+    losses = fitter.run()
+    return Quantized(
+        handed,
+        plan.widening,
+        losses,
+        plan.scales,
+        len(plan.network.layers) - layers_before + fitter.inserted,
+        len(plan.precisions),
+        wide_share(plan.network, plan.precisions),
+    )
 
 
-def _bytes_per_frame(network: Network) -> int:
-    """The most that is alive at once, in float and in integers."""
-    last_use = {name: index for index, layer in enumerate(network.layers) for name in layer.inputs}
-    alive, most = set(network.inputs), 1
-    for index, layer in enumerate(network.layers):
-        alive.update(layer.outputs)
-        most = max(most, sum(5 * abs(math.prod(network.shape(name))) for name in alive))
-        alive = {name for name in alive if last_use.get(name, 0) > index}
-    return most
+def hand_over(
+    model: ir.Model, sdk: Sdk, denied: dict[str, str], frames: Frames, selection: Selection, wide: WideRequest
+) -> Quantized:
+    """`--method tidl`: the model stays in float, for TIDL to calibrate."""
+    align_branches(model, sdk, denied)
+    network = _lowered(model, sdk, denied)
+    wide.check(network)
+    widening = wide.named(network, sdk)
+    precisions = everywhere(network) if wide.whole_model else widening.precisions(network, sdk)
+    handed = selection.handed(selection.fitted, _MOST_FOR_TIDL)
+    return Quantized(handed, widening, [], {}, 0, len(precisions), wide_share(network, precisions))
+
+
+def equalise(
+    model: ir.Model, sdk: Sdk, denied: dict[str, str], frames: Frames, wide: WideRequest
+) -> Equalised:
+    """Give `model` its final layers and scales. Its float results stay the same."""
+
+    def lowered() -> Network:
+        return _lowered(model, sdk, denied)
+
+    arrange.spell_out_scales(lowered())
+    arranged = arrange.fold_pixel_gain(lowered) + arrange.align_clips(lowered)
+    # The newest release sees SiLU as one layer, which is how it is best measured.
+    network = lower(model, plan_offload(model, sdk, denied), SDKS[-1])
+    profiles = profile(network, statistics.collect(network, frames))
+    if not wide.whole_model:
+        gates.insert_gates(network, gates.choose_gates(network, profiles))
+    untie_sums(network, profiles)
+    arrange.add_pins(lowered(), sdk)
+    align_branches(model, sdk, denied)
+
+    network = lowered()
+    scales, widening = _choose_scales(network, sdk, profiles, wide)
+    rescale(network, scales)
+    profiles = {name: found.rescaled(scales[name]) for name, found in profiles.items()}
+    network = lowered()
+    precisions = everywhere(network) if wide.whole_model else widening.precisions(network, sdk)
+    for earlier in arranged:
+        scales = {name: values * earlier.get(name, 1) for name, values in scales.items()}
+    changed = {
+        name: values
+        for name, values in scales.items()
+        if (values != 1).any() and network.origin(name) == name
+    }
+    return Equalised(network, profiles, changed, widening, precisions)
+
+
+def _choose_scales(
+    network: Network, sdk: Sdk, profiles: Mapping[str, Profile], wide: WideRequest
+) -> tuple[dict[str, Array], Widening]:
+    ties, widening = equalisation.ties_of(network, profiles), wide.named(network, sdk)
+    noise = NoiseModel(network, profiles, ties, widening.precisions(network, sdk))
+    logs = equalisation.minimise(noise, ties)
+    for part in _BUDGET_ROUNDS if wide.budget else ():
+        widening = spend(network, sdk, noise, logs, part * wide.budget, widening)
+        noise = NoiseModel(network, profiles, ties, widening.precisions(network, sdk))
+        logs = equalisation.minimise(noise, ties, logs)
+    scales = equalisation.fit_to_powers_of_two(noise, ties, logs, profiles, network)
+    return ties.scales(equalisation.snap_multipliers(network, ties, scales)), widening
+
+
+def _lowered(model: ir.Model, sdk: Sdk, denied: Mapping[str, str]) -> Network:
+    return lower(model, plan_offload(model, sdk, denied), sdk)

@@ -96,7 +96,7 @@ def _pool(
 ) -> ir.Value:
     """Chains from one tensor share their first steps, as the pools of a spatial pyramid can."""
     settings = {"kernel_shape": [size, size], "strides": [stride, stride], "pads": pads or [0, 0, 0, 0]}
-    order = site.editor.graph.index
+    order = list(site.editor.graph).index
     for node in x.consumers():
         if op_of(node) == op and attributes(node) == settings and order(node) < order(site.node):
             return node.outputs[0]

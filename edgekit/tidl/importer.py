@@ -5,12 +5,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-import onnx
 import onnx_ir as ir
 
 from edgekit.bundle import Feed
 from edgekit.errors import InputError
-from edgekit.graph.draft import Draft
+from edgekit.graph.draft import Draft, pruned
 from edgekit.graph.session import Session, in_parallel
 from edgekit.progress import tracked
 from edgekit.targets import Sdk
@@ -122,7 +121,7 @@ def _measure(
     probes = [
         draft.then(op, results[layer], keepdims=0) for layer in layers for op in ("ReduceMin", "ReduceMax")
     ]
-    model = _pruned(draft.finish(map(network.tensors.__getitem__, network.inputs), probes))
+    model = pruned(draft.finish(map(network.tensors.__getitem__, network.inputs), probes))
     for node in model.graph.node:
         node.ClearField("name")  # a node may be there twice, in float and in fixed point
     session = Session(model, fast=True)
@@ -131,30 +130,22 @@ def _measure(
     ranges = {}
     for layer, lows, highs in zip(layers, seen.T[0::2], seen.T[1::2], strict=True):
         if not np.isfinite([lows, highs]).all():
-            raise InputError(
-                f"Tensor {layer.output!r} is NaN or infinite on a calibration frame.",
-                "Check the frames' units and the preprocessing against the model's training.",
-            )
+            raise not_finite(network.origin(layer.output))
         ranges[layer] = extremes_of(layer, lows.tolist(), highs.tolist())
     return ranges
+
+
+def not_finite(tensor: str) -> InputError:
+    return InputError(
+        f"Tensor {tensor!r} is NaN or infinite on a calibration frame.",
+        "Check the frames' units and the preprocessing against the model's training.",
+    )
 
 
 def extremes_of(layer: Layer, lows: Sequence[float], highs: Sequence[float]) -> Extremes:
     if layer.kind is Kind.INPUT:
         return min(lows), max(highs)
     return float(np.clip(lows, *layer.bounds).mean()), float(np.clip(highs, *layer.bounds).mean())
-
-
-def _pruned(model: onnx.ModelProto) -> onnx.ModelProto:
-    """Without the nodes after the last probe, which onnxruntime would run all the same."""
-    nodes, needed = model.graph.node, {value.name for value in model.graph.output}
-    if not any(item.HasField("g") for node in nodes for item in node.attribute):
-        for index in reversed(range(len(nodes))):
-            if needed.isdisjoint(nodes[index].output):
-                del nodes[index]
-            else:
-                needed.update(nodes[index].input)
-    return model
 
 
 def _leave_room_for_biases(fixed: FixedLayer, network: Network) -> FixedLayer:

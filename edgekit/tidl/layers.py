@@ -68,6 +68,7 @@ class Layer:
 class Network:
     model: ir.Model
     layers: list[Layer] = field(default_factory=list)
+    subgraphs: list[list[Layer]] = field(default_factory=list)
     tensors: dict[str, TensorSpec] = field(default_factory=dict)
 
     @cached_property

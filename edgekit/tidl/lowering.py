@@ -80,7 +80,9 @@ def lower(model: ir.Model, plan: Plan, sdk: Sdk) -> Network:
         if nodes[0] in plan.on_arm:
             network.layers.append(_arm_layer(nodes))
         else:
+            start = len(network.layers)
             _lower_subgraph(network, nodes, sdk)
+            network.subgraphs.append(network.layers[start:])
     return network
 
 

@@ -1,6 +1,6 @@
 """The provider options that edgekit compiles with."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from edgekit.recipe import Method
 
@@ -13,7 +13,6 @@ PROTOTXT = "object_detection:meta_layers_names_list"
 BIAS_CLIPPING = "advanced_options:bias_clipping"
 
 _ALWAYS = {
-    "tensor_bits": "8",
     "advanced_options:quantization_scale_type": "1",  # powers of two
     "advanced_options:add_data_convert_ops": "3",  # otherwise the last frame alone sets the input's scale
     "advanced_options:pre_batchnorm_fold": "0",  # a folded mean is wrong at padded borders
@@ -32,9 +31,11 @@ _BY_METHOD = {
 }
 
 
-def compile_options(method: Method, frames: int, lists: Mapping[str, list[str]]) -> dict[str, str]:
+def compile_options(
+    method: Method, bits: int, frames: int, lists: Mapping[str, Collection[str]]
+) -> dict[str, str]:
     named = {key: ",".join(names) for key, names in lists.items() if names}
-    return {**_ALWAYS, **_BY_METHOD[method], FRAMES: str(frames), **named}
+    return {**_ALWAYS, **_BY_METHOD[method], "tensor_bits": str(bits), FRAMES: str(frames), **named}
 
 
 def names_in(options: Mapping[str, str], key: str) -> list[str]:

@@ -1,47 +1,16 @@
 """From a float model and frames to a verified bundle."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, replace
-from importlib.metadata import PackageNotFoundError, version
-from pathlib import Path
+from dataclasses import replace
+from typing import Literal
 
-import onnx_ir as ir
-
-from edgekit import bundle
-from edgekit.bundle import Feed, Manifest
-from edgekit.data.frames import Frames, open_frames
-from edgekit.errors import CheckFailed
-from edgekit.evaluate import verdict
-from edgekit.evaluate.check import write_check_frames
-from edgekit.evaluate.comparison import Comparison
-from edgekit.graph.load import load_model
-from edgekit.graph.nodes import name_of, spec_of
-from edgekit.graph.save import save, save_for_tidl
-from edgekit.quantize.selection import Selection, select
-from edgekit.quantize.static import quantize
-from edgekit.recipe import Method, PathLike, Recipe, Resize, load_recipe, override, required
-from edgekit.report.results.compile import CompileResult, ExpectedError
-from edgekit.report.results.eval import OutputResult
-from edgekit.report.results.offload import Offload
-from edgekit.rewrite.boundaries import align_branches
-from edgekit.rewrite.driver import rewrite_warnings
-from edgekit.runtime.toolchain import Toolchain, find_toolchain
-from edgekit.staging import hash_files, staged
-from edgekit.targets import find_sdk
-from edgekit.tidl import options as keys
-from edgekit.tidl import prediction
-from edgekit.tidl.importer import import_model
-from edgekit.tidl.meta_arch import MetaArch
-from edgekit.tidl.params import write_params
-from edgekit.tidl.verification import verify_folder
-from edgekit.workflows.heads import head_notes, head_warnings
+from edgekit.recipe import Method, PathLike, Resize, load_recipe, override, required
+from edgekit.report.results.compile import CompileResult
+from edgekit.staging import staged
+from edgekit.workflows.building import build
 from edgekit.workflows.origin import Model, Origin
-from edgekit.workflows.preparation import announce_refused_layers, open_source, prepare, require_share
 
 __all__ = ["CompileResult", "compile"]
-
-_TIDL_FRAMES = 64  # the most that TIDL's own calibration gets: each costs it seconds per iteration
-_CHECK_FRAMES = 4
 
 
 def compile(
@@ -58,6 +27,9 @@ def compile(
     std: Sequence[float] | float | None = None,
     bgr: bool | None = None,
     resize: Resize | None = None,
+    bits: Literal[8, 16] | None = None,
+    max_16bit: float | None = None,
+    layer_16bit: Sequence[str] | None = None,
     skip_rewrite: Sequence[str] | None = None,
     approximate: Sequence[str] | None = None,
     keep_on_arm: Sequence[str] | None = None,
@@ -84,6 +56,9 @@ def compile(
             method=method,
             sdk=sdk,
             shape=shape,
+            bits=bits,
+            max_16bit=max_16bit,
+            layer_16bit=layer_16bit,
             skip_rewrite=skip_rewrite,
             approximate=approximate,
             keep_on_arm=keep_on_arm,
@@ -101,142 +76,4 @@ def compile(
     data = required(recipe.calib, "calibration data", "--calib DATA", "calib")
     destination = required(recipe.bundle, "folder for the bundle", "-o BUNDLE", "bundle")
     with staged(destination, keep=(*origin.files, data, *filter(None, [recipe.compile.prototxt]))) as folder:
-        return replace(_build(recipe, origin, data, folder), bundle=destination)
-
-
-def _build(recipe: Recipe, origin: Origin, data: Path, folder: Path) -> CompileResult:
-    settings, sdk = recipe.compile, find_sdk(recipe.compile.sdk)
-    source = open_source(origin, settings)
-    frames = open_frames(data, source.inputs, recipe.preprocess)
-    tools = find_toolchain(settings.toolchain, settings.toolchain_python, sdk)
-    selection = select(frames, frames.names, are_images=bool(frames.adapters))
-    # An input that is also an output has to keep its type.
-    outputs = set(map(name_of, source.model.graph.outputs))
-    adapters = {name: adapter for name, adapter in frames.adapters.items() if name not in outputs}
-    prepared = prepare(source, settings, [frames[selection.peaks[0]]], adapters)
-    require_share(prepared.plan(sdk), settings.min_offload)
-    announce_refused_layers(prepared.model, sdk)
-    save(ir.to_proto(source.model), folder / bundle.FLOAT)
-
-    manifest = Manifest(
-        name=source.name,
-        method=settings.method,
-        sdk=sdk.name,
-        compiled=tools is not None,
-        inputs=source.inputs,
-        outputs=tuple(map(spec_of, prepared.model.graph.outputs)),
-        preprocess=recipe.preprocess,
-        adapters=adapters,
-        recipe={"model": origin.name, "calib": data.name, "frames": len(frames), **_portable(recipe)},
-        versions=_versions() | (tools.versions if tools else {}),
-    )
-    feeds = frames.mapped(manifest.board_feed)
-    if settings.method == "static":
-        handed = quantize(prepared.model, sdk, prepared.denied, feeds, selection).handed
-    else:
-        align_branches(prepared.model, sdk, prepared.denied)
-        handed = selection.handed(selection.fitted, _TIDL_FRAMES)
-    plan = prepared.plan(sdk)
-    options = keys.compile_options(settings.method, len(handed), {keys.DENY_LIST: list(plan.denied)})
-    save_for_tidl(prepared.model, folder / bundle.MODEL)
-    if source.meta:
-        options |= source.meta.options
-        (folder / bundle.PROTOTXT).write_bytes(source.meta.text.encode())
-
-    calibration = feeds.picked(handed)
-    manifest, doubts = _predict(replace(manifest, options=options), calibration, folder, source.meta)
-    expected, comparison = _expected_error(manifest, frames, selection, folder)
-    _finish(manifest, tools, calibration, folder, settings.timeout)
-    return CompileResult(
-        bundle=folder,
-        compiled=manifest.compiled,
-        method=settings.method,
-        sdk=sdk.name,
-        frames=len(frames),
-        offload=Offload.of(plan),
-        rewrites=tuple(prepared.rewrites),
-        expected=expected,
-        notes=(*source.notes, *head_notes(source.model, prepared.model, source.meta, plan)),
-        warnings=(
-            *frames.warnings,
-            *selection.warnings,
-            *doubts,
-            *rewrite_warnings(prepared.rewrites),
-            *head_warnings(prepared.model, source.meta, plan),
-            *verdict.broken_outputs(comparison),
-            *verdict.cautions(comparison),
-        ),
-    )
-
-
-def _predict(
-    manifest: Manifest, calibration: Sequence[Feed], folder: Path, meta: MetaArch | None
-) -> tuple[Manifest, list[str]]:
-    """Write sim.onnx from the very file that TIDL gets."""
-    model, sdk = load_model(folder / bundle.MODEL), find_sdk(manifest.sdk)
-    options = meta.simulated(model, manifest.options) if meta else manifest.options
-    imported = import_model(model, options, calibration, sdk)
-    plan = meta.offload(model, sdk, imported.plan) if meta else imported.plan
-    decoded = meta.approximations(model) if meta else {}
-    save(prediction.simulation(imported, manifest.adapters), folder / bundle.SIM)
-    doubts = []
-    if manifest.method == "tidl":
-        doubts.append(
-            "TIDL will also trim outliers and move biases, which sim.onnx leaves out: it is approximate."
-        )
-    elif changed := prediction.changed_parameters(imported):
-        doubts.append(
-            f"TIDL will round the parameters of {', '.join(changed[:5])} again. sim.onnx includes that."
-        )
-    manifest = replace(
-        manifest,
-        subgraphs=tuple(tuple(map(name_of, nodes)) for nodes in plan.subgraphs),
-        approximate=prediction.approximations(imported, manifest.options) | decoded,
-        inferred_rules=prediction.inferred_rules(imported),
-    )
-    return manifest, doubts
-
-
-def _expected_error(
-    manifest: Manifest, frames: Frames, selection: Selection, folder: Path
-) -> tuple[ExpectedError, Comparison]:
-    chosen = frames.picked(selection.held or selection.spaced(_CHECK_FRAMES))
-    comparison = write_check_frames(manifest, chosen, folder, _CHECK_FRAMES)
-    outputs = tuple(map(OutputResult.of, comparison.outputs))
-    held_back = bool(selection.held) and manifest.method == "static"
-    return ExpectedError(
-        frames=len(chosen), held_back=held_back, mad=comparison.total.mad, outputs=outputs
-    ), comparison
-
-
-def _finish(
-    manifest: Manifest, tools: Toolchain | None, calibration: Sequence[Feed], folder: Path, timeout: float
-) -> None:
-    if tools is not None:
-        paths = (folder / bundle.ARTIFACTS, folder / bundle.LOGS)
-        tools.compile(folder / bundle.MODEL, calibration, manifest.options, *paths, timeout)
-    write_params(manifest, folder)
-    replace(manifest, files=hash_files(folder)).write(folder)
-    if tools is not None and (faults := verify_folder(folder)[1].faults):
-        raise CheckFailed(
-            f"TI's compiler ended normally, but its result is unusable ({faults[0].code}): "
-            f"{faults[0].message}",
-            faults[0].remedy,
-        )
-
-
-def _portable(recipe: Recipe) -> dict[str, object]:
-    """The settings that shape the bundle, without those that belong to this machine."""
-    prototxt = recipe.compile.prototxt
-    settings = asdict(recipe.compile) | {"prototxt": prototxt and prototxt.name}
-    return {key: value for key, value in settings.items() if not key.startswith(("toolchain", "timeout"))}
-
-
-def _versions() -> dict[str, str]:
-    found = {}
-    for name in ("edgekit", "numpy", "onnx", "onnxruntime"):
-        try:
-            found[name] = version(name)
-        except PackageNotFoundError:
-            found[name] = "unknown"
-    return found
+        return replace(build(recipe, origin, data, folder), bundle=destination)

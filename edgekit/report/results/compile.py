@@ -1,6 +1,8 @@
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
+from edgekit.quantize.static import Quantized
 from edgekit.report.results.eval import OutputResult
 from edgekit.report.results.offload import Offload
 from edgekit.rewrite.driver import Rewrite
@@ -16,6 +18,43 @@ class ExpectedError:
     outputs: tuple[OutputResult, ...]
 
 
+@dataclass(frozen=True)
+class LayerLoss:
+    tensor: str
+    share: float  # of the noise predicted at the outputs, from 0 to 1
+    cause: Literal["weights", "output"]
+    remedy: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Quantization:
+    """Where accuracy is lost, and what keeping the rest has cost."""
+
+    worst_layers: tuple[LayerLoss, ...]
+    added_layers: int
+    wide_layers: int
+    wide_share: float  # of the accelerator's multiply-accumulates
+
+    @classmethod
+    def of(cls, done: Quantized, most: int = 5) -> "Quantization":
+        total = sum(loss.total for loss in done.losses)
+        worst = sorted((loss for loss in done.losses if loss.total), key=lambda loss: -loss.total)[:most]
+        return cls(
+            worst_layers=tuple(
+                LayerLoss(
+                    loss.layer,
+                    loss.total / total,
+                    "weights" if loss.weights > loss.output else "output",
+                    loss.remedy,
+                )
+                for loss in worst
+            ),
+            added_layers=max(done.added_layers, 0),
+            wide_layers=done.wide_layers,
+            wide_share=done.wide_share,
+        )
+
+
 @dataclass(frozen=True, kw_only=True)
 class CompileResult:
     bundle: Path
@@ -25,6 +64,7 @@ class CompileResult:
     frames: int
     offload: Offload
     rewrites: tuple[Rewrite, ...]
+    quantization: Quantization
     expected: ExpectedError
     notes: tuple[str, ...]
     warnings: tuple[str, ...]

@@ -1,7 +1,7 @@
 from rich.console import Console
 
 from edgekit.report.results.compile import CompileResult
-from edgekit.report.terminal import labelled, offload, show_warnings
+from edgekit.report.terminal import labelled, offload, show_table, show_warnings
 from edgekit.report.terminal.outputs import show_outputs
 
 
@@ -13,6 +13,17 @@ def render(result: CompileResult, console: Console) -> None:
         console, "Offload:", "bold", f"{offload.summary(result.offload)} (planned for SDK {result.sdk})."
     )
     offload.show_reasons(console, result.offload)
+    cost = result.quantization
+    if result.method == "static" or cost.wide_layers:
+        widened = (
+            f"{cost.wide_layers} in 16 bits ({cost.wide_share:.1%} of the work)"
+            if cost.wide_layers
+            else "none in 16 bits"
+        )
+        labelled(console, "Cost of accuracy:", "bold", f"{cost.added_layers} layer(s) added, {widened}.")
+    if cost.worst_layers:
+        losses = [(loss.tensor, f"{loss.share:.0%}", loss.cause, loss.remedy) for loss in cost.worst_layers]
+        show_table(console, ("loses most (predicted)", "of the noise", "in its", "what would help"), losses)
     expected = result.expected
     seen = "held back from calibration" if expected.held_back else "that calibration also saw"
     labelled(

@@ -1,0 +1,65 @@
+"""What the user asks to have in 16 bits."""
+
+import difflib
+from dataclasses import dataclass
+
+from edgekit.errors import InputError
+from edgekit.graph.nodes import name_of
+from edgekit.quantize.budget import Widening, wide_share
+from edgekit.recipe import CompileSettings
+from edgekit.targets import Sdk
+from edgekit.tidl.layers import Kind, Layer, Network
+
+
+@dataclass(frozen=True)
+class WideRequest:
+    budget: float | None = None  # a share of the multiply-accumulates
+    layers: tuple[str, ...] = ()  # by the name of a node or of its output
+    whole_model: bool = False
+
+    @classmethod
+    def of(cls, settings: CompileSettings) -> "WideRequest":
+        if settings.bits == 16 and (settings.max_16bit is not None or settings.layer_16bit):
+            raise InputError(
+                "--bits 16 widens every layer already.", "Leave out --max-16bit and --layer-16bit."
+            )
+        if settings.method == "tidl" and settings.max_16bit:
+            raise InputError(
+                "--max-16bit needs edgekit's own quantizer.", "Use --method static, or --layer-16bit."
+            )
+        return cls(settings.max_16bit, settings.layer_16bit, settings.bits == 16)
+
+    def check(self, network: Network) -> None:
+        """TIDL would ignore a wrong name without a word."""
+        known = _by_name(network)
+        for name in self.layers:
+            if name not in known:
+                raise InputError(
+                    f"--layer-16bit names {name!r}, which is no layer on the accelerator.",
+                    f"The closest are: {', '.join(difflib.get_close_matches(name, known, 5, 0))}.",
+                )
+            if any(character in known[name].output for character in ", "):
+                raise InputError(
+                    f"TIDL cannot be told about {known[name].output!r}, whose name has a comma or a blank.",
+                    "Rename that tensor in the model.",
+                )
+
+    def named(self, network: Network, sdk: Sdk) -> Widening:
+        known = _by_name(network)
+        widening = Widening(tuple(dict.fromkeys(known[name].output for name in self.layers if name in known)))
+        share = wide_share(network, widening.precisions(network, sdk))
+        if self.budget is not None and share > self.budget:
+            raise InputError(
+                f"The layers named, and those that TIDL widens with them, do {share:.1%} of the work.",
+                f"Name fewer, or raise --max-16bit from {self.budget:g}.",
+            )
+        return widening
+
+
+def _by_name(network: Network) -> dict[str, Layer]:
+    layers = [layer for layer in network.layers if layer.kind not in (Kind.ARM, Kind.INDEX)]
+    found = {}
+    for layer in layers:
+        for node in layer.nodes:
+            found[name_of(node)] = found[name_of(node.outputs[0]).removesuffix("/inner")] = layer
+    return found | {layer.output: layer for layer in layers}

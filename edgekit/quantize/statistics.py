@@ -1,0 +1,99 @@
+"""What each channel of each tensor does in float, gathered one frame at a time."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from edgekit.bundle import Array, Feed
+from edgekit.graph.session import in_parallel
+from edgekit.progress import tracked
+from edgekit.quantize.channels import by_channel
+from edgekit.quantize.kernels import FloatLayer
+from edgekit.quantize.patches import positions
+from edgekit.tidl.importer import not_finite
+from edgekit.tidl.layers import Kind, Layer, Network
+
+_SAMPLES = 1024  # per channel, over all frames
+_PROBED_FRAMES = 2
+
+
+@dataclass(frozen=True)
+class Channels:
+    highs: Array  # [frames, channels]
+    lows: Array
+    samples: Array  # [channels, samples]
+
+
+@dataclass(frozen=True)
+class Reach:
+    """What unit noise on one input of an Arm layer does to one of its outputs."""
+
+    noise: Array  # per channel of the output, as a mean square
+    share: float  # the squared change over the energy of the values that it touches
+
+
+@dataclass(frozen=True)
+class Statistics:
+    tensors: dict[str, Channels]
+    reaches: dict[tuple[str, str], list[Reach]]  # by input and output, per probed frame
+
+
+def collect(network: Network, frames: Sequence[Feed]) -> Statistics:
+    kernels = {layer: FloatLayer(network, layer) for layer in network.layers}
+    on_chip = [layer for layer in network.layers if layer.kind not in (Kind.ARM, Kind.INDEX)]
+    watched = {name for layer in on_chip for name in layer.outputs}
+    readers = Counter(name for layer in network.layers for name in layer.inputs)
+    probed = {len(frames) * (2 * k + 1) // (2 * _PROBED_FRAMES) for k in range(_PROBED_FRAMES)}
+    reaches: dict[int, dict[tuple[str, str], Reach]] = {index: {} for index in sorted(probed)}
+
+    def run(index: int) -> dict[str, tuple[Array, Array, Array]]:
+        values, left, seen = dict(frames[index]), readers.copy(), {}
+        for layer, kernel in kernels.items():
+            inputs = [values[name] for name in layer.inputs]
+            values.update(zip(layer.outputs, kernel(inputs), strict=True))
+            if layer.kind is Kind.ARM and index in probed:
+                reaches[index] |= _probe(
+                    layer, kernel, inputs, [values[name] for name in layer.outputs], watched
+                )
+            for name in watched.intersection(layer.outputs):
+                rows = by_channel(values[name])
+                chosen = positions(rows.shape[1], -(-_SAMPLES // len(frames)), index)
+                seen[name] = (rows.max(1), rows.min(1), rows.take(chosen, axis=1))
+            left.subtract(layer.inputs)
+            for name in [name for name in {*layer.inputs, *layer.outputs} if not left[name]]:
+                del values[name]
+        return seen
+
+    runs = list(tracked(in_parallel(run, range(len(frames))), "Measuring tensors", len(frames)))
+    tensors = {}
+    for name in (name for layer in on_chip for name in layer.outputs):
+        highs, lows, samples = zip(*(seen.pop(name) for seen in runs), strict=True)
+        if not np.isfinite([highs, lows]).all():
+            raise not_finite(network.origin(name))
+        tensors[name] = Channels(
+            np.array(highs, np.float64), np.array(lows, np.float64), np.concatenate(samples, 1)
+        )
+    pairs = dict.fromkeys(pair for found in reaches.values() for pair in found)
+    return Statistics(tensors, {pair: [r[pair] for r in reaches.values() if pair in r] for pair in pairs})
+
+
+def _probe(
+    layer: Layer, kernel: FloatLayer, inputs: list[Array], outputs: list[Array], watched: set[str]
+) -> dict[tuple[str, str], Reach]:
+    """The Arm may run any operator, so its gains are measured by disturbing each input."""
+    found = {}
+    for index, name in enumerate(layer.inputs):
+        if name not in watched or not (size := 0.01 * float(inputs[index].std(dtype=np.float64))):
+            continue
+        signs = 2 * np.random.default_rng(index).integers(0, 2, inputs[index].shape, np.int8) - 1
+        disturbed = kernel([*inputs[:index], inputs[index] + signs * np.float32(size), *inputs[index + 1 :]])
+        for output, before, after in zip(layer.outputs, outputs, disturbed, strict=True):
+            if before.shape == after.shape and before.dtype.kind == "f" and before.size:
+                change = np.nan_to_num(np.square((after - before) / size, dtype=np.float64), posinf=0)
+                energy = float(np.square(before[change > 0], dtype=np.float64).sum())
+                found[name, output] = Reach(
+                    by_channel(change).mean(1), float(change.sum()) / energy if energy else 0
+                )
+    return found
