@@ -14,9 +14,7 @@ from edgekit.tidl.arithmetic import Precision, is_signed
 from edgekit.tidl.layers import Kind, Layer, Network
 from edgekit.tidl.precision import NARROW
 
-NORM = T(
-    "NORM", 12
-)  # stands in for the maximum, and makes the noise smooth and convex in the log of the scales
+NORM = 16  # stands in for the maximum, and makes the noise smooth and convex in the log of the scales
 # How much of a full rounding each kind of layer adds. The rest add one, and moves none.
 _ROUNDINGS = {Kind.MOVE: 0.0, Kind.CONCAT: 0.5, Kind.PRELU: 0.5}
 # What is left of the weights' noise once each rounding error has been passed on to other weights.
