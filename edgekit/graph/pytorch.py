@@ -71,7 +71,8 @@ def _export(model: Any, weights: Path | None, shape: Shapes, example_inputs: obj
         _refuse_training(model)
         if not model.example_inputs:
             raise InputError("The program has no example inputs.", "Export it again, and keep them.")
-        return _checked(model, model.module(), *model.example_inputs, names=None)
+        args, kwargs = model.example_inputs
+        return _checked(model, model.module(), args, kwargs, names=None)
     if not isinstance(model, torch.nn.Module):
         raise InputError(
             f"The model is a {type(model).__name__}, not a torch.nn.Module.",

@@ -50,7 +50,7 @@ def fit_to_powers_of_two(
     """
     labels, scales = connected_scales(ties), np.exp(logs)
     of_ranges, of_weights, _ = noise.evaluate(logs)
-    # Per set: terms of (noise, log2 of the needed range, the set that multiplies it, the set that divides it).
+    # Per set: (noise, log2 of the needed range, the set that multiplies it, the set that divides it).
     terms: dict[int, list[tuple[float, float, int, int]]] = defaultdict(list)
     for term, cost in zip(noise.ranges, of_ranges, strict=True):
         if not term.is_bias and term.layer.pin is None:
@@ -98,7 +98,7 @@ def _needed(term: Range, scales: Array, profile: Profile) -> float:
 
 
 def snap_multipliers(network: Network, ties: Ties, scales: Array) -> Array:
-    """Enlarge scales slightly, so that per-channel multipliers lie on their int8 grid and round to themselves."""
+    """Enlarge scales slightly, so that per-channel multipliers lie on their int8 grid."""
     scales, is_locked = scales.copy(), ~np.isnan(ties.held)
     for layer in network.layers:
         if layer.op != "BatchNormalization" or layer.kind is not Kind.SCALE or layer.weights is None:

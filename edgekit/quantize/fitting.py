@@ -32,13 +32,9 @@ from edgekit.tidl.arithmetic import (
 )
 from edgekit.tidl.importer import extremes_of
 from edgekit.tidl.layers import Kind, Layer, Network
-from edgekit.tidl.precision import NARROW
+from edgekit.tidl.precision import NARROW, WIDE
 
-_SAMPLES_PER_INPUT, _FEWEST_SAMPLES, _MOST_SAMPLES = (
-    16,
-    8192,
-    12288,
-)
+_SAMPLES_PER_INPUT, _FEWEST_SAMPLES, _MOST_SAMPLES = 16, 8192, 12288
 _WORTH_A_LAYER = 0.5  # a layer that makes room for a bias must halve the error
 Frames = list[Array]
 
@@ -79,14 +75,19 @@ class Fitter:
         self.inserted = 0  # layers that make room for a bias
         self._recalibrated = _entries_of_later_subgraphs(network)
 
-    def run(self) -> list[Loss]:
+    def run(self, handles: Mapping[Layer, str]) -> list[Loss]:
+        """`handles` are the names by which the user can ask for layers in 16 bits."""
         layers, losses = self.network.layers, []
         readers = Counter(name for layer in layers for name in layer.inputs)
         for layer in tracked(layers, "Fitting layers", len(layers)):
             if any(readers[name] for name in layer.outputs) or layer.kind is not Kind.ARM:
                 loss = self._fit(layer)
                 losses.append(
-                    replace(loss, layer=self.network.origin(loss.layer), remedy=self._remedy(layer))
+                    replace(
+                        loss,
+                        layer=self.network.origin(loss.layer),
+                        remedy=self._remedy(layer, handles.get(layer)),
+                    )
                 )
             readers.subtract(layer.inputs)
             for name in (*layer.inputs, *layer.outputs):
@@ -122,20 +123,22 @@ class Fitter:
             loss = replace(loss, output=float(self._sensitivity(layer.output).sum()) / 12 / form.scale**2)
         return loss
 
-    def _remedy(self, layer: Layer) -> str:
-        if layer in self.precisions:
+    def _remedy(self, layer: Layer, handle: str | None) -> str:
+        if self.precisions.get(layer) == WIDE:
             return "it is 16-bit already: give more frames, or --keep-on-arm"
         if layer.kind is Kind.INPUT:
             return "it enters the accelerator as int8: --bits 16"
-        return f"--layer-16bit {shlex.quote(layer.output)}"
+        return f"--layer-16bit {shlex.quote(handle)}" if handle else "give or raise --max-16bit"
 
     def _is_fitted(self, layer: Layer) -> bool:
         """A gate's multipliers came after the measurements, and mostly lie on their grid already."""
         if layer.weights is None or not has_weights(layer):
             return False
-        return layer.output in self.profiles or not np.allclose(
-            _round_multipliers(layer, 8).weights, layer.weights, rtol=1e-3, atol=0
-        )
+        if layer.output in self.profiles:
+            return True
+        rounded = _round_multipliers(layer, 8).weights
+        assert rounded is not None
+        return not np.allclose(rounded, layer.weights, rtol=1e-3, atol=0)
 
     def _each(self, work: Callable[[int], list[Array]]) -> list[list[Array]]:
         return list(in_parallel(work, range(self.count)))
@@ -240,8 +243,9 @@ class Fitter:
         return _Coarser(replace(layer, inputs=(coarse,)), gain, insert)
 
     def _run_fixed(self, layer: Layer, precision: Precision) -> FixedLayer:
+        inputs: tuple[Format, ...] = ()
         if layer.kind is Kind.INPUT:
-            inputs, operands = (), self._entering(layer)
+            operands = self._entering(layer)
         else:
             inputs = tuple(self.formats.get(name, Format(1.0, False)) for name in layer.inputs)
             operands = list(map(list, zip(*(self.quantized[name] for name in layer.inputs), strict=True)))
@@ -270,7 +274,7 @@ class Fitter:
         return fixed
 
     def _entering(self, layer: Layer) -> list[list[Array]]:
-        """TIDL calibrates every subgraph on float input, so a later one carries those frames a second time."""
+        """TIDL calibrates every subgraph on float input, so a later one carries those frames twice."""
         frames = [self._real(layer, frame) for frame in range(self.count)]
         if layer in self._recalibrated:
             frames += [[self.reference[layer.inputs[0]][frame]] for frame in self.handed]

@@ -36,7 +36,7 @@ class Range:
 
 @dataclass(frozen=True)
 class Weights:
-    """A layer's weights: factor x (max |w| s_in / s_out)^2 x sum of sensitivity s_out^2 x variance / s_in^2."""
+    """Noise: factor x (max |w| s_in / s_out)^2 x sum of sensitivity s_out^2 x variance / s_in^2."""
 
     layer: Layer
     source: int  # the Range of its input

@@ -1,7 +1,8 @@
 """What the user asks to have in 16 bits."""
 
 import difflib
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
 
 from edgekit.errors import InputError
 from edgekit.graph.nodes import name_of
@@ -16,6 +17,7 @@ class WideRequest:
     budget: float | None = None  # a share of the multiply-accumulates
     layers: tuple[str, ...] = ()  # by the name of a node or of its output
     whole_model: bool = False
+    outputs: Mapping[str, str] = field(default_factory=dict)  # of the named layers, whose nodes may go
 
     @classmethod
     def of(cls, settings: CompileSettings) -> "WideRequest":
@@ -29,9 +31,9 @@ class WideRequest:
             )
         return cls(settings.max_16bit, settings.layer_16bit, settings.bits == 16)
 
-    def check(self, network: Network) -> None:
+    def checked(self, network: Network) -> "WideRequest":
         """TIDL would ignore a wrong name without a word."""
-        known = _by_name(network)
+        known = by_name(network)
         for name in self.layers:
             if name not in known:
                 raise InputError(
@@ -43,10 +45,12 @@ class WideRequest:
                     f"TIDL cannot be told about {known[name].output!r}, whose name has a comma or a blank.",
                     "Rename that tensor in the model.",
                 )
+        return replace(self, outputs={name: known[name].output for name in self.layers})
 
     def named(self, network: Network, sdk: Sdk) -> Widening:
-        known = _by_name(network)
-        widening = Widening(tuple(dict.fromkeys(known[name].output for name in self.layers if name in known)))
+        known = by_name(network)
+        names = [name if name in known else self.outputs[name] for name in self.layers]
+        widening = Widening(tuple(dict.fromkeys(known[name].output for name in names if name in known)))
         share = wide_share(network, widening.precisions(network, sdk))
         if self.budget is not None and share > self.budget:
             raise InputError(
@@ -56,7 +60,16 @@ class WideRequest:
         return widening
 
 
-def _by_name(network: Network) -> dict[str, Layer]:
+def handles(network: Network, accepted: Collection[str]) -> dict[Layer, str]:
+    """The name for --layer-16bit of each layer that has one. Those that the quantizer added have none."""
+    return {
+        layer: name
+        for name, layer in sorted(by_name(network).items(), key=lambda item: item[0] == item[1].output)
+        if name in accepted and not any(character in layer.output for character in ", ")
+    }
+
+
+def by_name(network: Network) -> dict[str, Layer]:
     layers = [layer for layer in network.layers if layer.kind not in (Kind.ARM, Kind.INDEX)]
     found = {}
     for layer in layers:

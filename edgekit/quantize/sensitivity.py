@@ -63,7 +63,8 @@ class Profile:
 def profile(network: Network, statistics: Statistics) -> dict[str, Profile]:
     """By the model's own tensor names."""
     gradients, independent = (_gradients(network, statistics, pooled) for pooled in (0.0, _POOLING))
-    spreads, profiles = _spreads(network, statistics), {}
+    spreads = _spreads(network, statistics)
+    profiles: dict[str, Profile] = {}
     for name, channels in statistics.tensors.items():
         layer = network.producers[name]
         activation, after = _reader(network, name, channels, gradients)
@@ -214,4 +215,4 @@ def _spreads(network: Network, statistics: Statistics) -> dict[str, Array]:
 
 
 def _floored(values: Array, share: float) -> Array:
-    return np.maximum(values, share * values.mean())
+    return np.asarray(np.maximum(values, share * values.mean()))

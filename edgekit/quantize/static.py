@@ -14,7 +14,7 @@ from edgekit.quantize.fitting import Fitter, Loss
 from edgekit.quantize.handoff import rescale
 from edgekit.quantize.memory import frames_that_fit
 from edgekit.quantize.noise import NoiseModel
-from edgekit.quantize.request import WideRequest
+from edgekit.quantize.request import WideRequest, by_name, handles
 from edgekit.quantize.selection import Selection
 from edgekit.quantize.sensitivity import Profile, profile
 from edgekit.quantize.untying import untie_sums
@@ -56,8 +56,8 @@ def quantize(
 ) -> Quantized:
     """Edit `model` in place."""
     network = _lowered(model, sdk, denied)
-    wide.check(network)
-    layers_before = len(network.layers)
+    wide = wide.checked(network)
+    layers_before, accepted = len(network.layers), set(by_name(network))
     fitted = selection.spaced(frames_that_fit(network, _MOST_FITTED))
     measured = [*fitted, *(index for index in selection.spaced(_MOST_MEASURED) if index not in fitted)]
     plan = equalise(model, sdk, denied, frames.picked(measured), wide)
@@ -67,7 +67,7 @@ def quantize(
     loaded = list(in_parallel(frames.__getitem__, carried))
     positions = [carried.index(index) for index in handed]
     fitter = Fitter(plan.network, loaded, len(fitted), positions, plan.profiles, plan.precisions)
-    losses = fitter.run()
+    losses = fitter.run(handles(plan.network, accepted))
     return Quantized(
         handed,
         plan.widening,
@@ -85,8 +85,7 @@ def hand_over(
     """`--method tidl`: the model stays in float, for TIDL to calibrate."""
     align_branches(model, sdk, denied)
     network = _lowered(model, sdk, denied)
-    wide.check(network)
-    widening = wide.named(network, sdk)
+    widening = wide.checked(network).named(network, sdk)
     precisions = everywhere(network) if wide.whole_model else widening.precisions(network, sdk)
     handed = selection.handed(selection.fitted, _MOST_FOR_TIDL)
     return Quantized(handed, widening, [], {}, 0, len(precisions), wide_share(network, precisions))
@@ -95,13 +94,17 @@ def hand_over(
 def equalise(
     model: ir.Model, sdk: Sdk, denied: dict[str, str], frames: Frames, wide: WideRequest
 ) -> Equalised:
-    """Give `model` its final layers and scales. Its float results stay the same."""
+    """Give `model` its final layers and scales.
+
+    Its float results stay the same, except past a pinning Clip, which moves with its channel's scale.
+    """
 
     def lowered() -> Network:
         return _lowered(model, sdk, denied)
 
     arrange.spell_out_scales(lowered())
     arranged = arrange.fold_pixel_gain(lowered) + arrange.align_clips(lowered)
+    align_branches(model, sdk, denied)  # before measuring too, since it changes the tensors that enter
     # The newest release sees SiLU as one layer, which is how it is best measured.
     network = lower(model, plan_offload(model, sdk, denied), SDKS[-1])
     profiles = profile(network, statistics.collect(network, frames))
@@ -114,7 +117,7 @@ def equalise(
     network = lowered()
     scales, widening = _choose_scales(network, sdk, profiles, wide)
     rescale(network, scales)
-    profiles = {name: found.rescaled(scales[name]) for name, found in profiles.items()}
+    profiles = {name: found.rescaled(scales[name]) for name, found in profiles.items() if name in scales}
     network = lowered()
     precisions = everywhere(network) if wide.whole_model else widening.precisions(network, sdk)
     for earlier in arranged:
@@ -134,7 +137,7 @@ def _choose_scales(
     noise = NoiseModel(network, profiles, ties, widening.precisions(network, sdk))
     logs = equalisation.minimise(noise, ties)
     for part in _BUDGET_ROUNDS if wide.budget else ():
-        widening = spend(network, sdk, noise, logs, part * wide.budget, widening)
+        widening = spend(network, sdk, noise, logs, part * (wide.budget or 0), widening)
         noise = NoiseModel(network, profiles, ties, widening.precisions(network, sdk))
         logs = equalisation.minimise(noise, ties, logs)
     scales = equalisation.fit_to_powers_of_two(noise, ties, logs, profiles, network)

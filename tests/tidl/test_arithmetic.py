@@ -162,7 +162,7 @@ def first_row(implementation, nodes, rows, **options):
     for index, node in enumerate(model.graph.node):
         node.name = f"node{index}"
     model = onnx.shape_inference.infer_shapes(model)
-    return implementation(model, compile_options("static", 1, {}) | options, [{"x": x}])[0]["y"][
+    return implementation(model, compile_options("static", 8, 1, {}) | options, [{"x": x}])[0]["y"][
         0, 0, 0
     ].tolist()
 

@@ -21,7 +21,7 @@ def test_simulation_equals_the_integer_reference(seed, pins, tmp_path):
     model = random_graph(seed, pins=pins, tables=seed % 3 == 2, arm=seed % 4 == 3)
     frames = random_frames(model, 6, seed)
     denied = plan_offload(ir.from_proto(model), find_sdk(sdk), {}).denied
-    calibration, options = frames[:4], compile_options("static", 4, {DENY_LIST: list(denied)})
+    calibration, options = frames[:4], compile_options("static", 8, 4, {DENY_LIST: list(denied)})
     frames.append({name: 3 * values for name, values in frames[0].items()})  # saturates
 
     imported = import_model(ir.from_proto(model), options, calibration, find_sdk(sdk))

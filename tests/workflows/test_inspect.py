@@ -94,7 +94,7 @@ def test_compile_names_a_rejected_stride_before_it_calibrates(monkeypatch):
         raise KeyboardInterrupt
 
     between_convs(stride_three)
-    monkeypatch.setattr("edgekit.workflows.compile.quantize", interrupt)
+    monkeypatch.setattr("edgekit.workflows.building.quantize", interrupt)
     said = words(invoke(*COMPILE).stderr)
     assert "ConvTranspose1" in said
     assert "strides = [3, 3]; allowed: strides [2, 2]" in said

@@ -1,0 +1,152 @@
+"""Weights and frames that make quantizers lose a model without a word."""
+
+import numpy as np
+import pytest
+
+from edgekit import bundle
+from edgekit.errors import EnvironmentFault
+from edgekit.quantize import memory
+from edgekit.quantize.selection import select
+from tests.support.quantizing import chain, chain_weights, compiled
+from tests.support.random_graphs import random_frames, random_graph
+from tests.support.simulations import run
+from tests.support.small_models import build
+
+pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
+FRAMES, UNSEEN = random_frames(chain(), 12, 0), random_frames(chain(), 8, 1)
+ALL = slice(None)
+EDITS = {
+    "dead channels": [("ba", slice(3), -5), ("wb", 0, 0), ("bb", 0, 0)],
+    "dead layer": [("bd", ALL, -100)],
+    "zero weights": [("wb", ALL, 0)],
+    "zero layer": [("wb", ALL, 0), ("bb", ALL, 0)],
+    "zero last weights": [("wc", ALL, 0)],
+    "faint first weights, bias 5": [("wa", ALL, 1e-7), ("ba", ALL, 5)],
+    "faint inner weights, bias 5": [("wb", ALL, 1e-7), ("bb", ALL, 5)],
+    "faint last weights, bias 5": [("wc", ALL, 1e-7), ("bc", ALL, 5)],
+    "faint depthwise channel": [("wd", 2, 1e-9), ("bd", 2, 0)],
+    "faint depthwise channel with a bias": [("wd", 2, 1e-9), ("bd", 2, 1)],
+}
+
+
+def single(weights, bias):
+    text = "(float[1,3,12,12] x) => (float[1,4,12,12] y) { y = Conv(x, w, b) }"
+    return build(text, w=np.float32(weights), b=np.full(4, bias, "f"))
+
+
+def scaled(frames, gains):
+    return [{"x": frame["x"] * np.float32(gain)} for frame, gain in zip(frames, gains, strict=True)]
+
+
+@pytest.mark.parametrize("case", EDITS)
+def test_odd_weights_keep_their_results(case, tmp_path):
+    weights = chain_weights()
+    for name, where, value in EDITS[case]:
+        weights[name][where] = value
+    found = compiled(tmp_path, chain(weights), FRAMES)
+    found.assert_import_is_exact()
+    assert found.sqnr_db(UNSEEN) > 25
+    scales = np.concatenate(list(np.load(found.result.bundle / bundle.SCALES).values()), axis=None)
+    assert ((scales > 0) & np.isfinite(scales)).all()
+
+
+def test_dead_channels_with_a_huge_bias_leave_the_others_usable(tmp_path):
+    weights = chain_weights()
+    weights["ba"][:3] = -100
+    found = compiled(tmp_path, chain(weights), FRAMES)
+    found.assert_import_is_exact()
+    assert found.sqnr_db(UNSEEN) > 20
+
+
+@pytest.mark.parametrize(("weight", "bias"), [(1e-7, 5), (0, 5), (0, 0)])
+def test_a_lone_layer_of_faint_weights_gives_its_bias(weight, bias, tmp_path):
+    found = compiled(tmp_path, single(np.full((4, 3, 1, 1), weight), bias), FRAMES)
+    found.assert_import_is_exact()
+    np.testing.assert_allclose(run(found.load(bundle.SIM), UNSEEN)[0]["y"], bias, atol=0.07)
+
+
+@pytest.mark.parametrize("top", [0.25, 1, 2])
+def test_a_weight_of_exactly_a_power_of_two_is_not_clamped(top, tmp_path):
+    weights = np.random.default_rng(0).uniform(-0.4, 0.4, (4, 3, 1, 1)) * top
+    weights[0, 0] = top
+    found = compiled(tmp_path, single(weights, 0), FRAMES)
+    found.assert_import_is_exact()
+    assert found.sqnr_db(UNSEEN) > 28
+
+
+def test_good_frames_draw_no_warning_and_some_are_held_back(tmp_path):
+    result = compiled(tmp_path, chain(), FRAMES).result
+    assert (result.warnings, result.expected.held_back) == ((), True)
+
+
+def test_held_back_frames_do_not_shape_the_bundle(tmp_path):
+    frames = random_frames(chain(), 21, 0)
+    first = compiled(tmp_path / "first", chain(), frames)
+    held = select(frames, list(map(str, range(21))), are_images=False).held
+    for index in held:
+        frames[index] = {"x": -frames[index]["x"]}
+    second = compiled(tmp_path / "second", chain(), frames)
+    assert first.load(bundle.MODEL) == second.load(bundle.MODEL)
+    assert second.result.expected.frames == len(held) == 3
+    chosen = [frames[index] for index in held]
+    assert second.result.expected.outputs[0].sqnr_db == pytest.approx(second.sqnr_db(chosen), abs=0.05)
+
+
+def test_an_outlier_frame_is_named_and_left_out(tmp_path):
+    found = compiled(tmp_path, chain(), scaled(FRAMES, [1] * 5 + [1000] + [1] * 6))
+    assert found.warns("outlier") and found.warns("calib.npz[5]")
+    assert found.sqnr_db(UNSEEN) > 25
+
+
+@pytest.mark.parametrize("count", [1, 2])
+def test_too_few_frames_draw_a_warning(count, tmp_path):
+    found = compiled(tmp_path, chain(), FRAMES[:count])
+    assert found.warns("too few") and not found.result.expected.held_back
+    found.assert_import_is_exact()
+    assert found.sqnr_db(UNSEEN) > 20
+
+
+@pytest.mark.parametrize("value", [0, 1, -3])
+def test_constant_frames_draw_a_warning(value, tmp_path):
+    found = compiled(tmp_path, chain(), [{"x": np.full((1, 3, 12, 12), value, "f")}] * 8)
+    assert found.warns("constant")
+    found.assert_import_is_exact()
+    assert found.sqnr_db(found.frames) > 20
+
+
+def test_unlike_frames_draw_a_warning(tmp_path):
+    assert compiled(tmp_path, chain(), scaled(FRAMES, [0.05, 1] * 6)).warns("unlike each other")
+
+
+def test_a_ramp_bundle_holds_on_uniform_noise(tmp_path):
+    rng, weights = np.random.default_rng(0), {}
+    for name, shape in (("a", (32, 3, 3, 3)), ("b", (64, 32, 3, 3))):
+        bound = (9 * shape[1]) ** -0.5
+        weights[f"w{name}"] = rng.uniform(-bound, bound, shape).astype("f")
+        weights[f"b{name}"] = rng.uniform(-bound, bound, shape[0]).astype("f")
+    text = """(float[1,3,32,32] x) => (float[1,64,28,28] y) {
+        p = Conv(x, wa, ba) q = Relu(p) r = Conv(q, wb, bb) y = Relu(r)
+    }"""
+    ramp = np.linspace(0, 100, 30 * 32**2, dtype="f").reshape(10, 1, 3, 32, 32)
+    found = compiled(tmp_path, build(text, **weights), [{"x": frame} for frame in ramp])
+    noise = [{"x": rng.uniform(0, 100, ramp[0].shape).astype("f")}]
+    (expected,), (simulated,) = run(found.model, noise), run(found.load(bundle.SIM), noise)
+    assert abs(expected["y"] - simulated["y"]).mean() < 0.12
+
+
+@pytest.mark.parametrize("options", [{"max_16bit": 0.3}, {"method": "tidl"}], ids=str)
+def test_two_compiles_give_the_same_bytes(options, tmp_path):
+    model = random_graph(11, tables=True, arm=True)
+    frames = random_frames(model, 16, 0)
+    first, second = (
+        {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+        for folder in (compiled(tmp_path / name, model, frames, **options).result.bundle for name in "ab")
+    )
+    assert first and first == second
+
+
+def test_too_little_memory_is_refused_with_an_estimate(tmp_path, monkeypatch):
+    monkeypatch.setattr(memory, "_installed_memory", lambda: 10_000)
+    with pytest.raises(EnvironmentFault, match=r"needs about [\d.]+ GB"):
+        compiled(tmp_path, chain(), FRAMES)
+    assert not (tmp_path / "bundle").exists()
