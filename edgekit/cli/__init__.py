@@ -1,5 +1,7 @@
 """The `edgekit` command. Each module here parses, calls a workflow and prints."""
 
+import os
+
 import click
 
 from edgekit.cli import compile, demo, deploy, eval, init, inspect, verify
@@ -22,4 +24,6 @@ click.version_option(package_name="edgekit")(cli)
 
 
 def main() -> None:
+    # Idle BLAS threads spin by default, on the cores that run frames in between.
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
     cli.main(prog_name="edgekit")
