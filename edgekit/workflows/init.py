@@ -26,6 +26,8 @@ bundle = "bundle"  # the folder that `edgekit compile` writes
 [compile]
 sdk = "{sdk}"  # must be the release on the board
 method = "static"  # or "tidl", to let TIDL calibrate
+# max_16bit = 0.15  # let this share of the work run in 16 bits, for accuracy
+# argmax = true  # end a segmentation model in a uint8 mask
 toolchain = "auto"  # or "none", or the folder of TI's tools
 {shapes}
 [eval]

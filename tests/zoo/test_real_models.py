@@ -13,9 +13,9 @@ ZOO = Path(__file__).parents[3] / "shared" / "zoo"
 pytestmark = pytest.mark.skipif(not ZOO.is_dir(), reason="the real models are not here")
 
 MODELS = {
-    "twinlitenet": ("camvid", {"std": 255}),
-    "ultraface": ("coco", {"mean": 127, "std": 128}),
-    "yolox_nano": ("coco", {"bgr": True}),
+    "twinlitenet": ("camvid", {"std": 255}, 88),
+    "ultraface": ("coco", {"mean": 127, "std": 128}, 91),
+    "yolox_nano": ("coco", {"bgr": True}, 75),
 }
 
 
@@ -26,7 +26,7 @@ def outside(script, *arguments):
 
 @pytest.mark.parametrize("name", MODELS)
 def test_a_real_model_keeps_to_the_chips_format_and_eval_agrees_with_the_judge(name, tmp_path):
-    images, preprocess = MODELS[name]
+    images, preprocess, least_agreement = MODELS[name]
     model, bundle = ZOO / "models" / f"{name}.onnx", tmp_path / "bundle"
     built = edgekit.compile(model, ZOO / "images" / images / "calib", bundle, toolchain="none", **preprocess)
     assert not [warning for warning in built.warnings if "round the parameters" in warning]
@@ -36,6 +36,7 @@ def test_a_real_model_keeps_to_the_chips_format_and_eval_agrees_with_the_judge(n
     assert audit["macs"]["int8"] >= 0.98
 
     judged = outside("judge.py", name, model, bundle / "sim.onnx")
+    assert judged["agreement"] >= least_agreement
     assert edgekit.eval(bundle, data=ZOO / "images" / images / "test").mad == pytest.approx(
         judged["mad"], rel=0.02
     )
