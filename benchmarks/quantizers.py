@@ -9,8 +9,10 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from collections.abc import Callable
 from dataclasses import asdict, replace
 from pathlib import Path
+from typing import TextIO
 
 from comparison import accuracy, peers, report, stopwatch
 from comparison.cases import Case, load_cases
@@ -63,20 +65,38 @@ def invocation(case: Case, setting: str, frames: Path, folder: Path) -> tuple[li
     return ["-m", "edgekit", "compile", case.model, *flags], folder / "bundle" / "sim.onnx"
 
 
-def measure(row: Row, case: Case, python: str, frames: Path, work: Path) -> Row:
-    log = work / (re.sub(r"\W+", "-", f"{row.case} {row.setting} {row.times}") + ".log")
-    with tempfile.TemporaryDirectory(dir=work) as folder, log.open("w") as stream:
-        arguments, candidate = invocation(case, row.setting, frames, Path(folder))
-        command = [sys.executable, stopwatch.__file__, python, *map(str, arguments)]
+def folder_of(row: Row, work: Path) -> Path:
+    return work / re.sub(r"\W+", "-", f"{row.case} {row.setting} {row.times}")
+
+
+def attempt(row: Row, work: Path, step: Callable[[TextIO], dict[str, float]]) -> Row:
+    """`row` with the figures of `step`. One tool's fault must not cost the other rows."""
+    log = folder_of(row, work).with_suffix(".log")
+    with log.open("a") as stream:
         try:
-            figures = json.loads(subprocess.check_output(command, stderr=stream, cwd=folder))
-            row = replace(row, **figures)  # the time stands even if the model does not run
-            if row.times == 1:
-                row = replace(row, **accuracy.errors(case, candidate), **accuracy.agreement(case, candidate))
-        except Exception as error:  # one tool's fault must not cost the other rows
+            return replace(row, **step(stream))
+        except Exception as error:
             print(repr(error), file=stream)
             say(f"  failed: see {log}")
             return replace(row, failed=True)
+
+
+def measure(row: Row, case: Case, python: str, frames: Path, work: Path) -> tuple[Row, Path]:
+    folder = folder_of(row, work)
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir()
+    arguments, candidate = invocation(case, row.setting, frames, folder)
+    command = [sys.executable, stopwatch.__file__, python, *map(str, arguments)]
+    timed = attempt(
+        row, work, lambda log: json.loads(subprocess.check_output(command, stderr=log, cwd=folder))
+    )
+    return timed, candidate
+
+
+def score(row: Row, case: Case, candidate: Path, work: Path) -> Row:
+    if row.times == 1 and not row.failed:
+        row = attempt(row, work, lambda log: accuracy.of(case, candidate))
+    shutil.rmtree(folder_of(row, work))
     return row
 
 
@@ -92,7 +112,7 @@ def run(options: argparse.Namespace) -> list[Row]:
     saved = [Row(**fields) for fields in json.loads(store.read_text())] if store.exists() else []
     rows = {(row.case, row.setting, row.times): row for row in saved}
     pythons = dict.fromkeys(PACKAGES, sys.executable) | dict(options.python)
-    versions, shown = installed(pythons), []
+    versions, timed = installed(pythons), []
     for name, case in cases.items():
         inputs, due = digest(case), []
         for setting, fits in settings(case).items():
@@ -110,13 +130,15 @@ def run(options: argparse.Namespace) -> list[Row]:
                 case.stage(Path(frames), times)
             for row, python in due:
                 say(f"{name}: {row.setting}")
-                rows[name, row.setting, times] = measure(row, case, python, Path(frames), work)
-                draft = store.with_suffix(".new")
-                draft.write_text(json.dumps([asdict(row) for row in rows.values()], indent=1))
-                draft.replace(store)
-        for setting in settings(case):
-            shown += [row for key, row in rows.items() if key[:2] == (name, setting) and row.inputs == inputs]
-    return shown
+                timed.append(measure(row, case, python, Path(frames), work))
+    for row, candidate in timed:  # after all the timings, which thus lie close together
+        say(f"Scoring {row.case}: {row.setting}")
+        rows[row.case, row.setting, times] = score(row, cases[row.case], candidate, work)
+        draft = store.with_suffix(".new")
+        draft.write_text(json.dumps([asdict(row) for row in rows.values()], indent=1))
+        draft.replace(store)
+    current = [(name, setting, digest(case)) for name, case in cases.items() for setting in settings(case)]
+    return [row for key in current for row in rows.values() if (row.case, row.setting, row.inputs) == key]
 
 
 def interpreter(text: str) -> tuple[str, str]:

@@ -10,7 +10,13 @@ import numpy as np
 from comparison.cases import Case, literal_session
 
 
-def errors(case: Case, candidate: Path) -> dict[str, float]:
+def of(case: Case, candidate: Path) -> dict[str, float]:
+    """The scorer's figures, and ours for those that it does not give."""
+    scored = _scored(case, candidate) if case.scorer else {}
+    return scored if {"mad", "sqnr_db"} <= scored.keys() else _errors(case, candidate) | scored
+
+
+def _errors(case: Case, candidate: Path) -> dict[str, float]:
     reference, quantized = literal_session(case.model), literal_session(candidate)
     names = [output.name for output in reference.get_outputs()]
     totals = np.zeros((len(names), 4))
@@ -26,10 +32,8 @@ def errors(case: Case, candidate: Path) -> dict[str, float]:
     return {"mad": float(distance.sum() / count.sum()), "sqnr_db": float(10 * np.log10(ratios.min()))}
 
 
-def agreement(case: Case, candidate: Path) -> dict[str, float]:
-    if not case.scorer:
-        return {}
+def _scored(case: Case, candidate: Path) -> dict[str, float]:
     words = {"{python}": sys.executable, "{model}": str(case.model), "{candidate}": str(candidate)}
     command = [words.get(word, word) for word in case.scorer]
-    printed = subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout
-    return {"agreement": float(json.loads(printed)["agreement"])}
+    printed = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
+    return {key: float(printed[key]) for key in ("agreement", "mad", "sqnr_db") if key in printed}
