@@ -75,6 +75,7 @@ class BoardSettings:
     python: str = "python3"
     dir: str = "edgekit"
     sudo: bool = False
+    sdk: str | None = None  # for a board that does not tell
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -95,14 +95,21 @@ class Slot:
 
 
 @contextmanager
-def open_slot(bundle: Bundle, board: BoardSettings, *, accept_host_key: bool) -> Iterator[Slot]:
+def connect_board(settings: BoardSettings, *, accept_host_key: bool) -> Iterator[Host]:
     from edgekit.hosts.ssh import connect
     from edgekit.hosts.ssh_config import find_endpoint
 
-    host = board.host or ""
+    name = settings.host or ""
+    endpoint = find_endpoint(name, settings.user, settings.port)
+    with connect(name, endpoint, accept_host_key=accept_host_key) as host:
+        yield host
+
+
+@contextmanager
+def open_slot(bundle: Bundle, board: BoardSettings, *, accept_host_key: bool) -> Iterator[Slot]:
     # One visible path component, whatever the manifest says.
     name = re.sub(r"^\.|[/\x00-\x1f]", "_", bundle.manifest.name) or "model"
     parent = re.sub(r"^~(/+|$)", "", board.dir)
     folder = posixpath.normpath(posixpath.join(parent, name))
-    with connect(host, find_endpoint(host, board.user, board.port), accept_host_key=accept_host_key) as link:
+    with connect_board(board, accept_host_key=accept_host_key) as link:
         yield Slot(link, f"./{folder}" if folder.startswith("-") else folder)
