@@ -30,8 +30,8 @@ from edgekit.tidl.arithmetic import (
     is_signed,
     natural_scale,
 )
-from edgekit.tidl.importer import extremes_of
 from edgekit.tidl.layers import Kind, Layer, Network
+from edgekit.tidl.passes import extremes_of
 from edgekit.tidl.precision import NARROW, WIDE
 
 _SAMPLES_PER_INPUT, _FEWEST_SAMPLES, _MOST_SAMPLES = 16, 8192, 12288

@@ -12,8 +12,8 @@ from edgekit.progress import tracked
 from edgekit.quantize.channels import by_channel
 from edgekit.quantize.kernels import FloatLayer
 from edgekit.quantize.patches import positions
-from edgekit.tidl.importer import not_finite
 from edgekit.tidl.layers import Kind, Layer, Network
+from edgekit.tidl.passes import not_finite
 
 _SAMPLES = 1024  # per channel, over all frames
 _PROBED_FRAMES = 2

@@ -8,10 +8,7 @@ import numpy as np
 import onnx_ir as ir
 
 from edgekit.bundle import Feed
-from edgekit.errors import InputError
-from edgekit.graph.draft import Draft, pruned
-from edgekit.graph.session import Session, in_parallel
-from edgekit.progress import tracked
+from edgekit.graph.draft import Draft
 from edgekit.targets import Sdk
 from edgekit.tidl import options as keys
 from edgekit.tidl.arithmetic import (
@@ -23,8 +20,10 @@ from edgekit.tidl.arithmetic import (
     fix,
     is_calibrated,
 )
+from edgekit.tidl.calibration import Calibration, has_movable_bias, with_clipped_weights
 from edgekit.tidl.layers import Kind, Layer, Network
 from edgekit.tidl.lowering import lower
+from edgekit.tidl.passes import Passes
 from edgekit.tidl.plan import Plan, plan_offload
 from edgekit.tidl.precision import NARROW, everywhere, spread
 from edgekit.tidl.simulator import WIDE_OPSET, write_layer
@@ -60,7 +59,7 @@ class Imported:
 
 
 def import_model(model: ir.Model, options: Mapping[str, str], frames: Sequence[Feed], sdk: Sdk) -> Imported:
-    """Calibrate as TIDL does: one pass in float, then one in fixed point with the scales from it."""
+    """Calibrate as TIDL does: one pass in float, then passes in fixed point with the scales so far."""
     plan = plan_offload(model, sdk, dict.fromkeys(keys.names_in(options, keys.DENY_LIST), "denied"))
     network = lower(model, plan, sdk)
     if options.get("tensor_bits") == "16":
@@ -69,83 +68,45 @@ def import_model(model: ir.Model, options: Mapping[str, str], frames: Sequence[F
         precisions = spread(
             network, sdk, *(keys.names_in(options, k) for k in (keys.WIDE_OUTPUTS, keys.WIDE_WEIGHTS))
         )
-    caps = keys.caps_weights(options)
+    caps, calibration = keys.caps_weights(options), Calibration.of(options)
+    adjusted = {
+        layer: with_clipped_weights(layer, precisions.get(layer, NARROW).inner)
+        if calibration.clips_weights
+        else layer
+        for layer in network.layers
+        if layer.kind is not Kind.ARM
+    }
 
     def fix_all(ranges: dict[Layer, Extremes]) -> Imported:
         formats: dict[str, Format] = {}
         fixed = {}
-        for layer in (layer for layer in network.layers if layer.kind is not Kind.ARM):
+        for layer, stand_in in adjusted.items():
             inputs = () if layer.kind is Kind.INPUT else tuple(formats[name] for name in layer.inputs)
             extremes = ranges.get(layer, (0.0, 0.0))
-            fixed[layer] = fix(layer, inputs, extremes, precisions.get(layer, NARROW), caps_weights=caps)
+            found = fix(stand_in, inputs, extremes, precisions.get(layer, NARROW), caps_weights=caps)
+            fixed[layer] = replace(found, layer=layer)
             if caps:
                 fixed[layer] = _leave_room_for_biases(fixed[layer], network)
             formats.update(dict.fromkeys(layer.outputs, fixed[layer].output))
         return Imported(network, plan, fixed, ranges)
 
     calibrated = [layer for layer in network.layers if is_calibrated(layer)]
-    ranges = _measure(_float_draft(network, calibrated), network, calibrated, frames)
-    if inner := [layer for layer in calibrated if layer.kind is not Kind.INPUT]:
-        ranges = ranges | _measure(_calibration_draft(fix_all(ranges)), network, inner, frames)
+    passes = Passes(network, frames, calibration)
+    ranges = passes.in_float(calibrated)
+    if not keys.adjusts_parameters(options):
+        if inner := [layer for layer in calibrated if layer.kind is not Kind.INPUT]:
+            imported = fix_all(ranges)
+            ranges = ranges | passes.unrounded(imported.draft(), imported.fixed, inner)
+        return fix_all(ranges)
+
+    wanted = passes.float_means(list(filter(has_movable_bias, adjusted)) if calibration.moves_biases else [])
+    for index in range(calibration.passes):
+        imported = fix_all(ranges)
+        ranges, means = passes.as_stored(imported.draft(), imported.fixed, calibrated, list(wanted))
+        for layer, found in means.items():
+            moved = adjusted[layer].bias + calibration.bias_rate(index) * (wanted[layer] - found)
+            adjusted[layer] = replace(adjusted[layer], bias=moved.astype(np.float32))
     return fix_all(ranges)
-
-
-def _float_draft(network: Network, layers: list[Layer]) -> tuple[Draft, dict[Layer, str]]:
-    draft = Draft(network.model.opset_imports, network.tensors)
-    for node in network.model.graph:
-        draft.copy(node)
-    return draft, {layer: layer.inputs[0] if layer.kind is Kind.INPUT else layer.output for layer in layers}
-
-
-def _calibration_draft(imported: Imported) -> tuple[Draft, dict[Layer, str]]:
-    """Fixed-point layers beside the float graph: while TIDL compiles, every subgraph is fed in float."""
-    draft, results = imported.draft(), {}
-    for node in imported.network.model.graph:
-        draft.copy(node)
-    names = {name: draft.fresh(f"{name}/fixed") for layer in imported.fixed for name in layer.outputs}
-    for layer, fixed in imported.fixed.items():
-        if layer.kind is not Kind.INDEX:
-            inputs = layer.inputs if layer.kind is Kind.INPUT else tuple(names[n] for n in layer.inputs)
-            renamed = replace(layer, inputs=inputs, outputs=tuple(names[n] for n in layer.outputs))
-            results[layer] = write_layer(draft, replace(fixed, layer=renamed))
-    return draft, results
-
-
-def _measure(
-    written: tuple[Draft, dict[Layer, str]], network: Network, layers: list[Layer], frames: Sequence[Feed]
-) -> dict[Layer, Extremes]:
-    """A subgraph's input keeps its true extremes. Any other tensor gets the mean of each frame's."""
-    if not layers:
-        return {}
-    draft, results = written
-    probes = [
-        draft.then(op, results[layer], keepdims=0) for layer in layers for op in ("ReduceMin", "ReduceMax")
-    ]
-    model = pruned(draft.finish(map(network.tensors.__getitem__, network.inputs), probes))
-    for node in model.graph.node:
-        node.ClearField("name")  # a node may be there twice, in float and in fixed point
-    session = Session(model, fast=True)
-    runs = in_parallel(lambda index: list(session.run(frames[index]).values()), range(len(frames)))
-    seen = np.array(list(tracked(runs, "Predicting TIDL's import", len(frames))), np.float64)
-    ranges = {}
-    for layer, lows, highs in zip(layers, seen.T[0::2], seen.T[1::2], strict=True):
-        if not np.isfinite([lows, highs]).all():
-            raise not_finite(network.origin(layer.output))
-        ranges[layer] = extremes_of(layer, lows.tolist(), highs.tolist())
-    return ranges
-
-
-def not_finite(tensor: str) -> InputError:
-    return InputError(
-        f"Tensor {tensor!r} is NaN or infinite on a calibration frame.",
-        "Check the frames' units and the preprocessing against the model's training.",
-    )
-
-
-def extremes_of(layer: Layer, lows: Sequence[float], highs: Sequence[float]) -> Extremes:
-    if layer.kind is Kind.INPUT:
-        return min(lows), max(highs)
-    return float(np.clip(lows, *layer.bounds).mean()), float(np.clip(highs, *layer.bounds).mean())
 
 
 def _leave_room_for_biases(fixed: FixedLayer, network: Network) -> FixedLayer:

@@ -60,6 +60,6 @@ def inspect(
         after=Offload.of(plan),
         min_offload=settings.min_offload,
         rewrites=tuple(prepared.rewrites),
-        notes=(*source.notes, *head_notes(source.model, prepared.model, source.meta, plan)),
+        notes=(*source.notes, *prepared.notes, *head_notes(source.model, prepared.model, source.meta, plan)),
         warnings=(*rewrite_warnings(prepared.rewrites), *head_warnings(prepared.model, source.meta, plan)),
     )

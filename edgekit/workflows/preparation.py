@@ -11,14 +11,17 @@ from edgekit.errors import CheckFailed, InputError
 from edgekit.graph import compare
 from edgekit.graph.clean import clean
 from edgekit.graph.heads import cut, end_in_masks, with_outputs, without_outputs
+from edgekit.graph.integer_ops import as_qdq, is_quantized
 from edgekit.graph.load import fix_shapes
 from edgekit.graph.nodes import multiply_accumulates, name_of, spec_of
 from edgekit.graph.pixels import take_pixels
+from edgekit.graph.recovery import recover
 from edgekit.progress import announce
 from edgekit.recipe import CompileSettings
 from edgekit.rewrite.boundaries import shield_patterns
 from edgekit.rewrite.driver import Rewrite, choose_rules, rewrite
 from edgekit.targets import Sdk, find_sdk
+from edgekit.tidl.foreign_format import describe
 from edgekit.tidl.meta_arch import MetaArch, read_meta_arch
 from edgekit.tidl.operators import refusal
 from edgekit.tidl.placement import place, require_resolved_reshapes
@@ -47,6 +50,7 @@ class Prepared:
     rewrites: list[Rewrite]
     untouched: Plan  # what TIDL would make of the cleaned model by itself
     meta: MetaArch | None = None
+    notes: Sequence[str] = ()
 
     def plan(self, sdk: Sdk) -> Plan:
         plan = plan_offload(self.model, sdk, self.denied)
@@ -61,6 +65,8 @@ def open_source(origin: Origin, settings: CompileSettings) -> Source:
                 f"Output {value.name!r} is not a tensor.", "Export the model with tensor outputs."
             )
     notes = notes + fix_shapes(model, settings.shape)
+    if is_quantized(model):
+        model = as_qdq(model)
     if settings.cut:
         cut(model, settings.cut, find_sdk(settings.sdk))
     if settings.argmax:
@@ -70,13 +76,24 @@ def open_source(origin: Origin, settings: CompileSettings) -> Source:
 
 
 def prepare(
-    source: Source, settings: CompileSettings, frames: Sequence[Feed], adapters: Mapping[str, PixelAdapter]
+    source: Source,
+    settings: CompileSettings,
+    frames: Sequence[Feed],
+    adapters: Mapping[str, PixelAdapter],
+    typical: Sequence[Feed] = (),
 ) -> Prepared:
-    """Clean and rewrite the graph, checking on `frames` that it still gives the original's results."""
+    """Clean and rewrite the graph, checking on `frames` that it still gives the original's results.
+
+    A model that is already quantized first loses its rounding; `typical` frames show where it saturates.
+    """
     sdk, rules = find_sdk(settings.sdk), choose_rules(settings.skip_rewrite, settings.approximate)
-    wanted = compare.results(source.model, frames)
     heads = source.meta.heads if source.meta else ()
-    model = clean(with_outputs(source.model, heads), sdk)
+    model, notes = with_outputs(source.model, heads), []
+    if is_quantized(model):
+        recovered = recover(model, typical)
+        model, notes = recovered.model, describe(recovered)
+    wanted = compare.results(without_outputs(model, heads), frames)
+    model = clean(model, sdk)
     require_resolved_reshapes(model)
     _check_names(model, settings.keep_on_arm)
     untouched = plan_offload(without_outputs(model, heads), sdk, {})
@@ -97,7 +114,7 @@ def prepare(
     placer = source.meta.place if source.meta else place
     denied = placer(model, sdk, dict.fromkeys(kept, "kept there by --keep-on-arm"))
     shield_patterns(model, sdk, denied)
-    return Prepared(model, denied, rewrites, untouched, source.meta)
+    return Prepared(model, denied, rewrites, untouched, source.meta, notes)
 
 
 def _check_names(model: ir.Model, kept: Sequence[str]) -> None:

@@ -1,0 +1,126 @@
+"""TIDL's passes over the calibration frames, which measure ranges and channel means."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import TypeVar
+
+import numpy as np
+
+from edgekit.bundle import Array, Feed
+from edgekit.errors import InputError
+from edgekit.graph.draft import Draft, pruned
+from edgekit.graph.session import Session, in_parallel
+from edgekit.progress import tracked
+from edgekit.tidl.arithmetic import Extremes, FixedLayer
+from edgekit.tidl.calibration import Calibration, channel_means
+from edgekit.tidl.layers import Kind, Layer, Network
+from edgekit.tidl.simulator import integers_of, write_layer
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Passes:
+    network: Network
+    frames: Sequence[Feed]
+    calibration: Calibration
+
+    def in_float(self, layers: list[Layer]) -> dict[Layer, Extremes]:
+        names = {layer: layer.inputs[0] if layer.kind is Kind.INPUT else layer.output for layer in layers}
+        return self._extremes(self._float_draft(), names) if layers else {}
+
+    def float_means(self, layers: list[Layer]) -> dict[Layer, Array]:
+        names = [layer.output for layer in layers]
+        seen = self._run(self._float_draft(), names, lambda found: [channel_means(found[n]) for n in names])
+        return _mean_of_frames(layers, seen)
+
+    def unrounded(
+        self, draft: Draft, fixed: Mapping[Layer, FixedLayer], layers: list[Layer]
+    ) -> dict[Layer, Extremes]:
+        """The ranges of fixed-point results before they are stored."""
+        results, _ = self._write_fixed(draft, fixed)
+        return self._extremes(draft, {layer: results[layer] for layer in layers})
+
+    def as_stored(
+        self, draft: Draft, fixed: Mapping[Layer, FixedLayer], ranged: list[Layer], averaged: list[Layer]
+    ) -> tuple[dict[Layer, Extremes], dict[Layer, Array]]:
+        """Ranges and channel means of the stored integers. What saturates counts as the limit."""
+        _, names = self._write_fixed(draft, fixed)
+        stored = {layer: integers_of(names[layer.output]) for layer in (*ranged, *averaged)}
+
+        def figures(found: Feed) -> tuple[list[Array], list[Array]]:
+            ends = [
+                np.divide(self.calibration.extremes(found[stored[k]]), fixed[k].output.scale) for k in ranged
+            ]
+            return ends, [channel_means(found[stored[k]]) / fixed[k].output.scale for k in averaged]
+
+        seen = self._run(draft, list(stored.values()), figures)
+        ranges = self._combined(ranged, np.array([ends for ends, _ in seen]))
+        return ranges, _mean_of_frames(averaged, [means for _, means in seen])
+
+    def _float_draft(self) -> Draft:
+        draft = Draft(self.network.model.opset_imports, self.network.tensors)
+        for node in self.network.model.graph:
+            draft.copy(node)
+        return draft
+
+    def _write_fixed(
+        self, draft: Draft, fixed: Mapping[Layer, FixedLayer]
+    ) -> tuple[dict[Layer, str], dict[str, str]]:
+        """Fixed-point layers beside the float graph: while TIDL compiles, every subgraph is fed in float.
+
+        Returns the names of the unrounded results, and those of the tensors' fixed-point twins.
+        """
+        for node in self.network.model.graph:
+            draft.copy(node)
+        results, names = {}, {name: draft.fresh(f"{name}/fixed") for layer in fixed for name in layer.outputs}
+        for layer in (layer for layer in fixed if layer.kind is not Kind.INDEX):
+            inputs = layer.inputs if layer.kind is Kind.INPUT else tuple(names[n] for n in layer.inputs)
+            renamed = replace(layer, inputs=inputs, outputs=tuple(names[n] for n in layer.outputs))
+            results[layer] = write_layer(draft, replace(fixed[layer], layer=renamed))
+        return results, names
+
+    def _extremes(self, draft: Draft, names: dict[Layer, str]) -> dict[Layer, Extremes]:
+        probes = [draft.then(op, n, keepdims=0) for n in names.values() for op in ("ReduceMin", "ReduceMax")]
+        seen = self._run(draft, probes, lambda found: list(found.values()))
+        return self._combined(list(names), np.array(seen, np.float64).reshape(len(seen), -1, 2))
+
+    def _combined(self, layers: list[Layer], seen: Array) -> dict[Layer, Extremes]:
+        """From each frame's extremes of each layer."""
+        ranges = {}
+        for index, layer in enumerate(layers):
+            if not np.isfinite(seen[:, index]).all():
+                raise not_finite(self.network.origin(layer.output))
+            lows, highs = seen[:, index].T.tolist()
+            if self.calibration.keeps_extremes:
+                lows, highs = [min(lows)], [max(highs)]
+            ranges[layer] = extremes_of(layer, lows, highs)
+        return ranges
+
+    def _run(self, draft: Draft, outputs: list[str], reduce: Callable[[Feed], T]) -> list[T]:
+        if not outputs:
+            return []
+        model = pruned(draft.finish(map(self.network.tensors.__getitem__, self.network.inputs), outputs))
+        for node in model.graph.node:
+            node.ClearField("name")  # a node may be there twice, in float and in fixed point
+        session, count = Session(model, fast=True), len(self.frames)
+        runs = in_parallel(lambda index: reduce(session.run(self.frames[index])), range(count))
+        return list(tracked(runs, "Predicting TIDL's import", count))
+
+
+def not_finite(tensor: str) -> InputError:
+    return InputError(
+        f"Tensor {tensor!r} is NaN or infinite on a calibration frame.",
+        "Check the frames' units and the preprocessing against the model's training.",
+    )
+
+
+def extremes_of(layer: Layer, lows: Sequence[float], highs: Sequence[float]) -> Extremes:
+    """A subgraph's input keeps its true extremes. Any other tensor gets the mean of each frame's."""
+    if layer.kind is Kind.INPUT:
+        return min(lows), max(highs)
+    return float(np.clip(lows, *layer.bounds).mean()), float(np.clip(highs, *layer.bounds).mean())
+
+
+def _mean_of_frames(layers: list[Layer], seen: list[list[Array]]) -> dict[Layer, Array]:
+    return {layer: np.mean([frame[index] for frame in seen], 0) for index, layer in enumerate(layers)}
