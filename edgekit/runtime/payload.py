@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from pathlib import PurePosixPath
 
-from edgekit.bundle import ARTIFACTS, MANIFEST, MODEL, PARAMS, SIM, Bundle, sha256
+from edgekit.bundle import ARTIFACTS, INFER, MANIFEST, MODEL, PARAMS, README, SIM, Bundle, sha256
 from edgekit.errors import CheckFailed
 from edgekit.targets import find_sdk
 
@@ -40,7 +40,13 @@ def deployed_files(bundle: Bundle, *, cpu: bool) -> dict[str, str]:
     if bundle.manifest.compiled or not cpu:
         hashes |= accelerator_files(bundle)
         hashes |= _intact(bundle, {PARAMS, SIM} & bundle.manifest.files.keys())
-    return hashes
+    return hashes | _intact(bundle, {INFER, README} & bundle.manifest.files.keys())
+
+
+def packed_files(bundle: Bundle, *, cpu: bool) -> dict[str, str]:
+    """Those that the manifest of an archive lists. It has sim.onnx only if that was asked for."""
+    left_out = {MANIFEST} if cpu else {MANIFEST, SIM}
+    return {name: digest for name, digest in deployed_files(bundle, cpu=cpu).items() if name not in left_out}
 
 
 def _intact(bundle: Bundle, names: Iterable[str]) -> dict[str, str]:

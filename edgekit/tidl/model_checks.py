@@ -31,6 +31,7 @@ def check_model(path: Path, artifacts: Artifacts, findings: Findings) -> None:
             "wrong-model", f"The artifacts compute {absent[0]!r}, which {path.name} does not have."
         )
         return
+    _check_input_sizes(path, graph, artifacts, findings)
     sizes = {tensor.name: math.prod(tensor.dims) for tensor in graph.initializer}
     for boundary, subgraph in zip(boundaries, artifacts.subgraphs, strict=True):
         nodes = _between(graph, boundary.inputs, boundary.outputs)
@@ -43,6 +44,24 @@ def check_model(path: Path, artifacts: Artifacts, findings: Findings) -> None:
         shown = ", ".join(f"{node.name or node.output[0]} ({node.op_type})" for node in on_arm[:8])
         more = f" and {len(on_arm) - 8} more" if len(on_arm) > 8 else ""
         findings.notes.append(f"Outside the subgraphs in {path.name}: {shown}{more}.")
+
+
+def _check_input_sizes(path: Path, graph: onnx.GraphProto, artifacts: Artifacts, findings: Findings) -> None:
+    """Tensor names often survive an export at another resolution. TIDL may reorder the axes."""
+    shapes = {value.name: [d.dim_value for d in value.type.tensor_type.shape.dim] for value in graph.input}
+    for tensor in (tensor for part in artifacts.subgraphs if part.io for tensor in part.io.inputs):
+        shape = shapes.get(tensor.name, [])
+        if (
+            len(shape) == 4
+            and shape[0] == 1
+            and all(shape)
+            and math.prod(shape) != math.prod(tensor.shape[1:])
+        ):
+            findings.fault(
+                "wrong-model",
+                f"The artifacts take {tensor.name!r} as {list(tensor.shape)}, and {path.name} as {shape}.",
+            )
+            return
 
 
 def _between(graph: onnx.GraphProto, starts: Iterable[str], ends: Iterable[str]) -> list[onnx.NodeProto]:

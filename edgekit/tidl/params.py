@@ -1,76 +1,131 @@
-"""`param.yaml`, which describes a bundle to TI's own apps."""
+"""`param.yaml`, which describes a bundle to TI's own apps.
 
+The keys follow its readers: edgeai-dl-inferer, in Python and C++, and edgeai-gst-apps.
+"""
+
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import yaml
 
 from edgekit.bundle import ARTIFACTS, MODEL, PARAMS, Manifest, TensorSpec
-from edgekit.data.preprocess import LETTERBOX_GREY
+from edgekit.data.preprocess import LETTERBOX_GREY, channel_axis
+from edgekit.tidl.options import META_ARCH_TYPE
 
 _ONNX_TYPES = {"float32": "float", "float64": "double"}
+_UNKNOWN_TASK = "other"  # not null, which the C++ reader cannot take as text
+
+
+@dataclass(frozen=True)
+class _Picture:
+    """The first input, the only one that TI's apps feed."""
+
+    layout: str
+    channels: int
+    height: int
+    width: int
 
 
 def write_params(manifest: Manifest, folder: Path) -> None:
-    preprocess = _preprocess(manifest)
+    picture, task = _picture(manifest), _task(manifest)
     session = {
         "session_name": "onnxrt",
         "target_device": "TDA4VM",
         "model_folder": MODEL.partition("/")[0],
         "model_path": MODEL,
         "artifacts_folder": ARTIFACTS,
-        "input_data_layout": preprocess.get("data_layout"),
-        **_normalisation(manifest),
-        "input_details": [
-            _details(spec, "uint8" if spec.name in manifest.adapters else spec.dtype)
-            for spec in manifest.inputs
-        ],
+        "input_data_layout": picture and picture.layout,
+        **_normalisation(manifest, picture),
+        "input_details": [_details(spec, board_dtype(manifest, spec)) for spec in manifest.inputs],
         "output_details": [_details(spec, spec.dtype) for spec in manifest.outputs],
         "tensor_bits": manifest.bits,
         "runtime_options": dict(manifest.options),
     }
-    # A graph does not tell its task, and a wrong one would make TI's apps misread the outputs.
-    params = {"task_type": None, "session": session, "preprocess": preprocess, "postprocess": {}}
-    (folder / PARAMS).write_text(yaml.safe_dump(params, sort_keys=False), encoding="utf-8")
+    # TIDL's detection layer gives a box, a score and a label; the apps want the label before the score.
+    boxes = {"formatter": {"src_indices": [5, 4], "dst_indices": [4, 5]}, "normalized_detections": False}
+    params = {
+        "task_type": task,
+        "session": session,
+        "preprocess": _preprocess(manifest, picture, task) if picture else {},
+        "postprocess": boxes if task == "detection" else {},
+    }
+    (folder / PARAMS).write_bytes(yaml.safe_dump(params, sort_keys=False).encode())
+
+
+def board_dtype(manifest: Manifest, spec: TensorSpec) -> str:
+    return "uint8" if spec.name in manifest.adapters else spec.dtype
+
+
+def app_limits(manifest: Manifest) -> list[str]:
+    """Where TI's apps cannot do with this bundle what `eval` does."""
+    picture, task, resize = _picture(manifest), _task(manifest), manifest.preprocess.resize
+    if (
+        picture is None
+        or picture.channels != 3
+        or len(manifest.inputs) > 1
+        or manifest.inputs[0].shape[0] > 1
+    ):
+        return ["They cannot run this model: they feed one colour image to one 4-D input."]
+    limits = []
+    if task == _UNKNOWN_TASK:
+        limits.append(
+            "They draw class scores, masks (`--argmax`) and boxes that TIDL decodes (`--prototxt`). "
+            "These outputs need post-processing of your own."
+        )
+    if task == "classification" and (resize != "crop" or picture.height != picture.width):
+        limits.append(
+            f"They scale a classifier's frames by the shorter side and crop, unlike `{resize}` here."
+        )
+    elif task != "classification" and resize != "stretch":
+        limits.append(f"They stretch each frame, and this model was calibrated with `{resize}`.")
+    if wide := [spec.name for spec in manifest.outputs if spec.dtype == "int64"]:
+        limits.append(f"Their GStreamer elements may misread the int64 output {wide[0]!r}.")
+    return limits
 
 
 def _details(spec: TensorSpec, dtype: str) -> dict[str, Any]:
     return {"name": spec.name, "shape": list(spec.shape), "type": f"tensor({_ONNX_TYPES.get(dtype, dtype)})"}
 
 
-def _channel_axis(manifest: Manifest) -> int | None:
-    """Of the first input, the only one that TI's apps feed. None if that is no image."""
-    spec = manifest.inputs[0]
-    if len(spec.shape) != 4:
+def _picture(manifest: Manifest) -> _Picture | None:
+    shape = manifest.inputs[0].shape
+    if len(shape) != 4 or (axis := channel_axis(shape)) is None:
         return None
-    if spec.name in manifest.adapters:
-        return manifest.adapters[spec.name].channel_axis
-    return next((axis for axis in (1, 3) if spec.shape[axis] in (1, 3)), None)
+    return _Picture("NCHW", *shape[1:]) if axis == 1 else _Picture("NHWC", shape[3], *shape[1:3])
 
 
-def _normalisation(manifest: Manifest) -> dict[str, Any]:
-    """What the app must apply as `(pixel - mean) * scale`: nothing, where the model does it itself."""
-    spec, axis = manifest.inputs[0], _channel_axis(manifest)
-    inside_model = spec.name in manifest.adapters
-    mean = scale = None
-    if axis is not None and not inside_model:
-        channels, settings = spec.shape[axis], manifest.preprocess
+def _task(manifest: Manifest) -> str:
+    """Named only where the outputs have the very form that the apps draw."""
+    first, count = manifest.outputs[0], len(manifest.outputs)
+    sizes = [size for size in first.shape if size != 1]
+    if META_ARCH_TYPE in manifest.options:
+        return "detection" if (count, first.shape[-1:]) in ((1, (6,)), (2, (5,))) else _UNKNOWN_TASK
+    if first.dtype.startswith("float"):
+        return "classification" if count == len(sizes) == 1 else _UNKNOWN_TASK
+    return "segmentation" if len(sizes) == 2 and len(first.shape) > 2 else _UNKNOWN_TASK
+
+
+def _normalisation(manifest: Manifest, picture: _Picture | None) -> dict[str, Any]:
+    """What the app must apply as `(pixel - mean) * scale`: nothing, where the model takes pixels."""
+    takes_pixels = not board_dtype(manifest, manifest.inputs[0]).startswith("float")
+    mean = scale = None  # the C++ reader applies any values, whatever input_optimization says
+    if picture and not takes_pixels:
+        channels, settings = picture.channels, manifest.preprocess
         mean = (list(settings.mean) * channels)[:channels]
         scale = [1 / std for std in settings.std * channels][:channels]
-    return {"input_optimization": inside_model, "input_mean": mean, "input_scale": scale}
+    return {"input_optimization": takes_pixels, "input_mean": mean, "input_scale": scale}
 
 
-def _preprocess(manifest: Manifest) -> dict[str, Any]:
-    shape, axis, settings = manifest.inputs[0].shape, _channel_axis(manifest), manifest.preprocess
-    if axis is None:
-        return {}
-    height, width = shape[2:] if axis == 1 else shape[1:3]
+def _preprocess(manifest: Manifest, picture: _Picture, task: str) -> dict[str, Any]:
+    size, settings = (picture.height, picture.width), manifest.preprocess
+    # The apps crop only for a classifier. For any other task, `resize` is the size of the tensor.
+    crops = task == "classification" and settings.resize == "crop"
     return {
-        # One number scales the shorter side, keeping the aspect ratio. A crop keeps 7/8, as in 224 of 256.
-        "resize": max(height, width) * 8 // 7 if settings.resize == "crop" else [height, width],
-        "crop": [height, width],
-        "data_layout": "NCHW" if axis == 1 else "NHWC",
+        "resize": max(size) * 8 // 7 if crops else list(size),  # one number is the shorter side
+        "crop": list(size),
+        "data_layout": picture.layout,
         "reverse_channels": settings.bgr,
-        "resize_with_pad": settings.resize == "letterbox",
+        "resize_with_pad": settings.resize == "letterbox",  # read by TI's benchmark, not by the apps
         "pad_color": LETTERBOX_GREY,
     }

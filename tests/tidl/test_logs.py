@@ -37,12 +37,26 @@ def test_real_logs(name, counts, finished, failure):
         "**  0 WARNINGS  10 ERRORS  **",
         "3.1 s:  VX_ZONE_ERROR: [vxVerifyGraph:12] failed",
         OFFLOAD.format(1, 0, 0).strip(),
+        "Config file size (37272 bytes) does not match size of sTIDL_IOBufDesc_t (37256 bytes)",
+        "Network version - 0x20240401, Expected version - 0x20211201",
+        "Couldn't open allowedNode.txt. Entire model will run on ARM without any delegation to TIDL",
+        "TIDL_RT_OVX: ERROR: Verify OpenVX graph failed",
     ],
 )
 def test_a_failure_is_quoted_once_and_outweighs_success(line):
     report = read_log(f"{OFFLOAD.format(1, 5, 5)}\x1b[31m{line}\x1b[0m\r\n{line}\n{DONE}")
     assert [f'"{line}"' in failure for failure in report.failures] == [True]
     assert not report.compile_finished
+
+
+def test_a_size_mismatch_is_explained_as_another_sdk():
+    (failure,) = read_log("1.2 s: VX_ZONE_ERROR:[f:1] Size does not match size of sTIDL_IOBufDesc_t").failures
+    assert "another SDK release" in failure
+
+
+def test_no_errors_counted_does_not_outweigh_a_missing_memory_plan():
+    report = read_log(f"WARNING: [TIDL_E_DATAFLOW_INFO_NULL]\n** 1 WARNINGS  0 ERRORS **\n{DONE}")
+    assert ["Memory planning failed" in failure for failure in report.failures] == [True]
 
 
 def test_a_compile_is_finished_only_when_every_subgraph_is():

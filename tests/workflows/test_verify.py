@@ -3,15 +3,18 @@ import random
 import re
 import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from click.testing import CliRunner
 
-from edgekit import InputError, verify
+from edgekit import CheckFailed, InputError, deploy, verify
 from edgekit.cli import cli
 from edgekit.tidl.artifacts import read_io
 from edgekit.tidl.faults import REMEDIES
+from tests.support.ti_double.artifacts import io_bin
+from tests.support.ti_double.releases import RELEASES
 from tests.support.tidl_files import write_artifacts, write_bundle, write_io, write_model, write_net
 
 ROOT = Path(__file__).parents[2]
@@ -99,6 +102,69 @@ def only_in_temp_dir(folder):
 def test_each_damage_has_its_code(damage, expected, tmp_path):
     damage(write_artifacts(tmp_path))
     assert codes(tmp_path, bits=8) == expected
+
+
+def write_described_io(path, size, shape):
+    """By the double's writer, for a float input x and output y."""
+    graph = SimpleNamespace(shape=lambda _: shape, element_type=lambda _: 1)
+    path.write_bytes(io_bin({"inputs": ["x"], "outputs": ["y"]}, graph, SimpleNamespace(io_size=size)))
+
+
+@pytest.mark.parametrize("sdk", RELEASES)
+def test_each_release_is_read(sdk, tmp_path):
+    write_net(write_artifacts(tmp_path) / NET, version=RELEASES[sdk].net_version)
+    write_described_io(tmp_path / IO, RELEASES[sdk].io_size, (1, 3, 5, 7))
+    result, io = verify(tmp_path), read_io(tmp_path / IO)
+    assert (result.faults, result.sdk, result.bits) == ((), sdk, 8)
+    assert [(t.name, t.shape, t.dtype, t.scale) for t in io.inputs + io.outputs] == [
+        (name, (1, 3, 5, 7), "float32", 1) for name in "xy"
+    ]
+
+
+def test_an_unknown_release_and_layout_are_called_so(tmp_path):
+    write_net(write_artifacts(tmp_path) / NET, version=0x20310101)
+    write_io(tmp_path / IO, 400_000)
+    result = verify(tmp_path)
+    assert (result.faults, result.sdk) == ((), None)
+    assert ["unknown" in note for note in result.notes if IO in note or "0x20310101" in note] == [True, True]
+
+
+def test_subgraphs_of_two_releases(tmp_path):
+    (write_artifacts(tmp_path) / "onnxrtMetaData.txt").unlink()
+    (tmp_path / "allowedNode.txt").write_text("2 1 0 1 1")
+    write_net(tmp_path / "t_tidl_net.bin", version=0x20240401)
+    write_io(tmp_path / "t_tidl_io_1.bin", 93976)
+    assert codes(tmp_path) == ["release-mismatch"]
+
+
+@pytest.mark.parametrize(("shape", "expected"), [((1, 4, 4, 3), []), ((1, 3, 8, 8), ["wrong-model"])])
+def test_artifacts_of_the_same_model_at_another_size(shape, expected, tmp_path):
+    write_model(write_artifacts(tmp_path) / "m.onnx", 0)
+    write_described_io(tmp_path / IO, 378392, shape)
+    assert codes(tmp_path) == expected
+
+
+def test_a_small_share_on_the_accelerator_is_shown(tmp_path):
+    (write_artifacts(tmp_path) / "allowedNode.txt").write_text(" ".join(map(str, [1, 23, *range(23)])))
+    metadata = tmp_path / "onnxrtMetaData.txt"
+    metadata.write_text(metadata.read_text().replace("numGraphNodes=1", "numGraphNodes=184"))
+    shown = CliRunner().invoke(cli, ["verify", str(tmp_path)]).stdout
+    assert "23 of 184" in shown
+    assert "161 node(s) run on the Arm" in shown
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda f: (f / NET).unlink(),
+        lambda f: (f / IO).write_bytes(b""),
+        lambda f: write_net(f / "earlier_tidl_net.bin"),
+    ],
+)
+def test_deploy_refuses_what_verify_fails(damage, tmp_path):
+    damage(write_bundle(tmp_path, compiled=True) / "artifacts")
+    with pytest.raises(CheckFailed, match="fails verification"):
+        deploy(tmp_path, board="tda4vm")
 
 
 def test_size_points_to_float_only_beyond_any_overhead(tmp_path):

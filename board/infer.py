@@ -1,0 +1,253 @@
+"""Runs the model in this folder on the TDA4VM. README.md says what goes in and what comes out.
+
+    python3 infer.py INPUT [--cpu] [-o RESULTS.npz]
+
+    from infer import Model
+    model = Model()
+    outputs = model.run_image(rgb)  # or model.run({name: array}), in your model's own units
+
+It needs Python 3.6, numpy and onnxruntime, and Pillow or OpenCV to read an image file.
+"""
+
+import argparse
+import contextlib
+import ctypes
+import json
+import os
+import re
+import sys
+import tempfile
+import zipfile
+from typing import Any, Dict, Iterator, List, Tuple
+
+import numpy as np
+import onnxruntime
+
+Table = Dict[str, Any]
+HERE = os.path.dirname(os.path.abspath(__file__))
+TIDL, CPU = "TIDLExecutionProvider", "CPUExecutionProvider"
+LOGGED_ERROR = r".*(VX_ZONE_ERROR: *\[|TIDL_RT_OVX: ERROR|Invoke Failed|Create state function failed).*"
+LETTERBOX_GREY = 114
+
+
+class Model:
+    """Raises RuntimeError rather than run on the Arm cores, unless `cpu` asks for the simulation there."""
+
+    def __init__(self, folder: str = HERE, cpu: bool = False) -> None:
+        folder = os.path.abspath(folder)
+        with open(os.path.join(folder, "manifest.json"), encoding="utf-8-sig") as file:
+            self.manifest = json.load(file)
+        self.cpu, self._proven = cpu, cpu
+        path = "sim.onnx" if cpu else "model/model.onnx"
+        if not (cpu or self.manifest["compiled"]):
+            raise RuntimeError("This bundle is not compiled. Pass --cpu to run its simulation.")
+        if not os.path.isfile(os.path.join(folder, path)):
+            raise RuntimeError(f"{path} is missing. Deploy or pack again{' with --cpu' * cpu}.")
+        if not (cpu or TIDL in onnxruntime.get_available_providers()):
+            raise RuntimeError(f"This onnxruntime has no {TIDL}. Use the board's own python3, or --cpu.")
+        os.environ.update(TIDL_RT_ONNX_VARDIM="1", TIDL_RT_PERFSTATS="1")
+        settings = onnxruntime.SessionOptions()
+        # TI's artifacts index the graph's nodes, and fusions would change how sim.onnx rounds.
+        settings.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        providers = {CPU: {}} if cpu else {TIDL: {"artifacts_folder": f"{folder}/artifacts"}, CPU: {}}
+        with self._watching_the_log():
+            self.session = onnxruntime.InferenceSession(
+                os.path.join(folder, path),
+                sess_options=settings,
+                providers=list(providers),
+                provider_options=list(providers.values()),
+            )
+        if not (cpu or TIDL in self.session.get_providers()):
+            raise RuntimeError("onnxruntime fell back to the CPU. Run `edgekit doctor --board NAME`.")
+
+    def run(self, inputs: Table) -> Table:
+        """One frame: an array for each input's name, in the units of your own model."""
+        feed = {}
+        for spec in self.manifest["inputs"]:
+            values = shaped(np.asarray(inputs[spec["name"]], spec["dtype"]), spec)
+            adapter = self.manifest["adapters"].get(spec["name"])
+            if adapter and not self.cpu:  # the accelerator takes pixels
+                shape = (-1,) + (1,) * (values.ndim - 1 - adapter["channel_axis"])
+                mean, std = (np.array(adapter[key], np.float32).reshape(shape) for key in ("mean", "std"))
+                values = np.rint(values * std + mean).clip(0, 255).astype(np.uint8)
+            feed[spec["name"]] = values
+        return self._run(feed)
+
+    def run_image(self, rgb: Any) -> Table:
+        """One uint8 image of any size, height x width x RGB. OpenCV's is `frame[..., ::-1]`."""
+        spec, settings = self.manifest["inputs"][0], self.manifest["preprocess"]
+        shape, rgb = spec["shape"], np.asarray(rgb)
+        if (
+            len(self.manifest["inputs"]) > 1
+            or len(shape) not in (3, 4)
+            or not {shape[-3], shape[-1]} & {1, 3}
+        ):
+            raise ValueError("An image cannot feed this model. Give it arrays.")
+        if rgb.dtype != np.uint8 or rgb.shape[2:] != (3,):
+            raise ValueError(f"An image is uint8, height x width x 3, not {rgb.dtype} {list(rgb.shape)}.")
+        planar = shape[-3] in (1, 3)
+        if shape[-3 if planar else -1] == 1:
+            rgb = ((rgb.dot([19595, 38470, 7471]) + 0x8000) >> 16).astype(np.uint8)[..., None]
+        values = fitted(rgb, shape[-2:] if planar else shape[-3:-1], settings)
+        values = values[..., ::-1] if settings["bgr"] else values
+        takes_pixels = spec["name"] in self.manifest["adapters"] and not self.cpu
+        if np.dtype(spec["dtype"]).kind == "f" and not takes_pixels:
+            values = (values - np.array(settings["mean"])) / np.array(settings["std"])
+        values = np.broadcast_to(values.transpose(2, 0, 1) if planar else values, shape)
+        return self._run(
+            {spec["name"]: np.array(values, "uint8" if takes_pixels else spec["dtype"], order="C")}
+        )
+
+    def _run(self, feed: Table) -> Table:
+        specs = self.manifest["outputs"]
+        with self._watching_the_log():
+            outputs = self.session.run([spec["name"] for spec in specs], feed)
+        if not (self._proven or any("ts:subgraph_" in key for key in self.session.get_TI_benchmark_data())):
+            raise RuntimeError("Nothing was offloaded: all ran on the CPU. Run `edgekit verify`.")
+        self._proven = True
+        return {spec["name"]: shaped(output, spec) for spec, output in zip(specs, outputs)}
+
+    @contextlib.contextmanager
+    def _watching_the_log(self) -> Iterator[None]:
+        """TIDL can print an error and return junk, so its output is read until one frame has passed."""
+        if self._proven:
+            yield
+            return
+        sys.stdout.flush()
+        with tempfile.TemporaryFile() as log:
+            streams = {number: os.dup(number) for number in (1, 2)}
+            try:
+                for number in streams:
+                    os.dup2(log.fileno(), number)
+                yield
+            finally:
+                ctypes.CDLL(None).fflush(None)
+                for number, original in streams.items():
+                    os.dup2(original, number)
+                    os.close(original)
+                log.seek(0)
+                text = log.read().decode(errors="replace")
+                sys.stderr.write(text)
+        error = re.search(LOGGED_ERROR, text)
+        if error:
+            raise RuntimeError(f'TIDL logged "{error.group().strip()}". Is the bundle for this SDK?')
+
+
+def shaped(array: Any, spec: Table) -> Any:
+    """Axes of size 1 may come and go, as they do in TIDL. Any other difference is an error."""
+    shape = spec["shape"]
+    if -1 in shape:
+        return array.reshape(array.shape[-len(shape) :])
+    if [size for size in array.shape if size != 1] != [size for size in shape if size != 1]:
+        raise ValueError(f"{spec['name']} has shape {list(array.shape)}, and should have {shape}.")
+    return array.reshape(shape)
+
+
+def fitted(image: Any, size: List[int], settings: Table) -> Any:
+    """An image at `size`, height and width, by the manifest's `preprocess`."""
+    sides = list(image.shape[:2])
+    spans = [(0.0, float(side)) for side in sides]
+    if settings["resize"] == "stretch" or sides == size:
+        return resampled(image, size, spans)
+    if settings["resize"] == "crop":  # scale to cover 8/7 of the size, and take the centre
+        wanted, side = max(zip(size, sides), key=lambda pair: pair[0] / pair[1])
+        for axis, length in enumerate(sides):
+            scaled = length * (wanted * 8 // 7) // side
+            start = (scaled - size[axis]) // 2
+            spans[axis] = (start * length / scaled, (start + size[axis]) * length / scaled)
+        return resampled(image, size, spans)
+    scale = min(size[0] / sides[0], size[1] / sides[1])
+    height, width = (max(1, round(side * scale)) for side in sides)
+    top, left = (size[0] - height) // 2, (size[1] - width) // 2
+    canvas = np.full((*size, image.shape[2]), LETTERBOX_GREY, np.uint8)
+    canvas[top : top + height, left : left + width] = resampled(image, [height, width], spans)
+    return canvas
+
+
+def resampled(image: Any, size: List[int], spans: List[Tuple[float, float]]) -> Any:
+    """The antialiased bilinear filter that the model was calibrated with: Pillow's, width first."""
+    for axis in (1, 0):
+        length, (start, end) = image.shape[axis], np.array(spans[axis], np.float32)
+        if (start, end, size[axis]) == (0, length, length):
+            continue
+        step = float(end - start) / size[axis]
+        radius = max(step, 1.0)
+        centres = float(start) + (np.arange(size[axis]) + 0.5) * step
+        taps = np.floor(centres - radius + 0.5).astype(int) + np.arange(int(2 * radius) + 1)[:, None]
+        weights = (1 - abs(taps + 0.5 - centres) / radius).clip(0) * (taps >= 0) * (taps < length)
+        weights = (weights / weights.sum(axis=0) * 2**22 + 0.5).astype(np.int32)
+        weights = weights.reshape(weights.shape + (1,) * (2 - axis))
+        total = sum(image.take(tap, axis, mode="clip") * weight for tap, weight in zip(taps, weights))
+        image = np.minimum((total + 2**21) >> 22, 255).astype(np.uint8)
+    return image
+
+
+def read_image(path: str) -> Any:
+    try:
+        from PIL import Image, ImageOps
+    except ImportError:
+        import cv2
+
+        bgr = cv2.imread(path)
+        if bgr is None:
+            raise ValueError(f"Cannot read the image {path}.") from None
+        return bgr[..., ::-1]
+    with Image.open(path) as file:
+        image = ImageOps.exif_transpose(file)
+    if image.mode.startswith("I"):  # Pillow would clip 16-bit grey at 255
+        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+    return np.asarray(image.convert("RGB"))
+
+
+def read_frames(path: str, specs: List[Table]) -> List[Table]:
+    """An .npy or .npz holds one frame, or a stack of them on a first axis."""
+    stored, names = np.load(path), [spec["name"] for spec in specs]
+    arrays = {names[0]: stored} if isinstance(stored, np.ndarray) else dict(stored)
+    if len(arrays) == len(names) == 1:
+        arrays = dict(zip(names, arrays.values()))
+    if not arrays.keys() >= set(names):
+        raise ValueError(f"{path} needs an array for each of: {', '.join(names)}.")
+    stacks = [
+        array if array.size != np.prod(spec["shape"]) else [array]
+        for spec, array in zip(specs, map(arrays.__getitem__, names))
+    ]
+    if len({len(stack) for stack in stacks}) > 1 or not len(stacks[0]):
+        raise ValueError(f"{path} needs equally many frames for each input, and at least one.")
+    return [dict(zip(names, frame)) for frame in zip(*stacks)]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description="Run the model in this folder.")
+    parser.add_argument("input", help="an image, or an .npy or .npz in the units of your own model")
+    parser.add_argument("--cpu", action="store_true", help="run the simulation, without the accelerator")
+    parser.add_argument("-o", "--output", metavar="NPZ", help="save each output, frames on a first axis")
+    arguments = parser.parse_args()
+    model = Model(cpu=arguments.cpu)
+    if arguments.input.lower().endswith((".npy", ".npz")):
+        results = [model.run(frame) for frame in read_frames(arguments.input, model.manifest["inputs"])]
+    else:
+        results = [model.run_image(read_image(arguments.input))]
+    print(f"Ran {len(results)} frame(s) {'in simulation, on the CPU' if model.cpu else 'with TIDL'}.")
+    for number, outputs in enumerate(results):
+        for name, array in outputs.items():
+            span = f", from {array.min():.4g} to {array.max():.4g}" if array.size else ""
+            print(f"frame {number}, {name}: {array.dtype} {list(array.shape)}{span}")
+    if arguments.output:
+        save(
+            arguments.output, {name: np.stack([outputs[name] for outputs in results]) for name in results[0]}
+        )
+
+
+def save(path: str, arrays: Table) -> None:
+    """As numpy.savez, which would mistake an output named `file` for its own argument."""
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.save(member, array)
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except Exception as error:  # onnxruntime's errors have no narrower base
+        sys.exit(f"Error: {error}")

@@ -1,0 +1,50 @@
+"""Check a bundle and write an archive of what a board needs."""
+
+import re
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+from edgekit.bundle import MANIFEST, Bundle, sha256
+from edgekit.errors import CheckFailed, InputError
+from edgekit.recipe import PathLike, load_recipe, override, required
+from edgekit.report.results.pack import PackResult
+from edgekit.runtime.archive import write_archive
+from edgekit.runtime.payload import packed_files
+from edgekit.tidl.verification import verify_folder
+
+__all__ = ["PackResult", "pack"]
+
+
+def pack(
+    bundle: PathLike | None = None, *, output: PathLike, cpu: bool = False, config: PathLike | None = None
+) -> PackResult:
+    """Verify `bundle`, and write what a board needs of it to `output`: a .tar.gz, .tar or .zip.
+
+    `cpu` adds sim.onnx for the Arm cores, and needs no compiled bundle.
+    """
+    path = required(override(load_recipe(config), bundle=bundle).bundle, "bundle", "BUNDLE", "bundle")
+    opened, archive = Bundle.open(path), Path(output).expanduser()
+    if archive.resolve().is_relative_to(path.resolve()):
+        raise InputError(f"{archive} lies inside the bundle.", "Choose another folder with -o.")
+    if opened.manifest.compiled and (faults := verify_folder(path)[1].faults):
+        raise CheckFailed(
+            f"{path} fails verification: {' '.join(fault.message for fault in faults)}",
+            f"Nothing was packed. {faults[0].remedy}",
+        )
+    files = packed_files(opened, cpu=cpu)
+    top = re.sub(r"[^\w.-]+", "_", opened.manifest.name).strip(".-") or "model"
+    with tempfile.TemporaryDirectory() as scratch:
+        # A manifest of these files alone makes the unpacked folder a bundle in its own right.
+        replace(opened.manifest, files=files).write(Path(scratch))
+        members = {name: path / name for name in files} | {MANIFEST: Path(scratch, MANIFEST)}
+        write_archive(archive, {f"{top}/{name}": source for name, source in members.items()})
+    return PackResult(
+        bundle=path,
+        archive=archive,
+        folder=top,
+        cpu=cpu,
+        files=tuple(sorted(members)),
+        bytes=archive.stat().st_size,
+        sha256=sha256(archive),
+    )
