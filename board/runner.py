@@ -1,4 +1,4 @@
-"""The one file that talks to TI's onnxruntime: probe, compile, infer.
+"""The one file that talks to TI's onnxruntime: probe, compile, infer, trace.
 
 It runs wherever that runtime is, so it needs only numpy and onnxruntime and keeps to Python 3.6.
 
@@ -7,13 +7,18 @@ message on stdin is the job, and each later one is a frame. Every message gets o
 Whatever else is printed, by Python or by native code, goes to stderr.
 """
 
+import glob
 import json
 import os
 import platform
+import select
+import signal
+import subprocess
 import sys
 import time
 import traceback
-from typing import IO, Any, Dict, Iterator, Optional, Tuple
+from contextlib import contextmanager
+from typing import IO, Any, Dict, Iterator, List, Optional, Set, Tuple
 
 MARK = b"@edgekit "
 CPU = "CPUExecutionProvider"
@@ -87,6 +92,58 @@ def infer(job: Table, link: Link) -> None:
         link.reply({"seconds": seconds, "spans": spans}, dict(zip(names, outputs)))
 
 
+def trace(job: Table, link: Link) -> None:
+    """Reply to each frame with its layers' float traces, named by what follows the base name."""
+    import fcntl
+
+    import numpy
+
+    # Up to release 11_02_04 the option is ignored and all runs write to /tmp, so ours take turns.
+    bases = [os.path.abspath("trace"), "/tmp/tidl_trace"]
+    job["options"]["advanced_options:trace_base_name"] = bases[0]
+    fcntl.flock(os.open("/tmp", os.O_RDONLY), fcntl.LOCK_EX)
+    session = open_session(job, link)
+    for frame in link.frames():
+        earlier, traces = own_files(bases), {}
+        session.run(None, frame)
+        for base, path, _ in own_files(bases) - earlier:
+            if path.endswith("_float.bin"):
+                traces[path[len(base) :]] = numpy.fromfile(path, numpy.float32)
+            os.remove(path)
+        link.reply({}, traces)
+
+
+def own_files(bases: List[str]) -> Set[Tuple[str, str, int]]:
+    """This user's files whose paths start with a base, each with that base and its time."""
+    paths = ((base, path) for base in bases for path in glob.glob(glob.escape(base) + "*"))
+    files = ((base, path, os.lstat(path)) for base, path in paths if os.path.isfile(path))
+    return {(base, path, stat.st_mtime_ns) for base, path, stat in files if stat.st_uid == os.getuid()}
+
+
+@contextmanager
+def dsp_log(logger: Optional[str]) -> Iterator[None]:
+    """Relay to stderr what the accelerator's cores log from now on, where the board has TI's logger."""
+    if not logger or not os.access(logger, os.X_OK):
+        yield
+        return
+    ours, theirs = os.openpty()  # on a pipe it would hold its lines back
+    reader = subprocess.Popen([logger], stdout=theirs, stderr=theirs)
+    # It first repeats everything since boot, with the errors of other runs.
+    patience, deadline = 2.0, time.monotonic() + 10
+    while select.select([ours], [], [], patience)[0] and time.monotonic() < deadline:
+        os.read(ours, 65536)
+        patience = 0.3
+    os.close(theirs)
+    # A thread would stand still while a hung session holds the interpreter's lock.
+    relay = subprocess.Popen(["cat"], stdin=ours, stdout=2, stderr=subprocess.DEVNULL)
+    try:
+        yield
+    finally:
+        time.sleep(0.1)  # the logger polls
+        reader.kill()
+        relay.wait(5)
+
+
 def open_session(job: Table, link: Link) -> Any:
     import onnxruntime
 
@@ -121,10 +178,13 @@ def main() -> int:
     link.source = os.fdopen(os.dup(0), "rb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.environ.update(TIDL_RT_ONNX_VARDIM="1", TIDL_RT_PERFSTATS="1")
+    # An orderly exit closes the session. Otherwise it stays on the accelerator until a power cycle.
+    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
     try:
         if "folder" in job:
             os.chdir(job["folder"])
-        {"probe": probe, "compile": compile_model, "infer": infer}[job["verb"]](job, link)
+        with dsp_log(job.get("dsp_logger")):
+            {"probe": probe, "compile": compile_model, "infer": infer, "trace": trace}[job["verb"]](job, link)
     except Exception as error:
         traceback.print_exc()
         kind = "import" if isinstance(error, ImportError) else "run"

@@ -9,32 +9,41 @@ from typing import TYPE_CHECKING, Any
 from edgekit.errors import CheckFailed, EdgekitError, EnvironmentFault, InputError
 
 if TYPE_CHECKING:
+    from edgekit.workflows.accept import AcceptResult, accept
     from edgekit.workflows.compile import CompileResult, compile
     from edgekit.workflows.demo import DemoResult, demo
     from edgekit.workflows.deploy import DeployResult, deploy
+    from edgekit.workflows.doctor import DoctorResult, doctor
     from edgekit.workflows.eval import EvalResult, eval
     from edgekit.workflows.init import InitResult, init
     from edgekit.workflows.inspect import InspectResult, inspect
+    from edgekit.workflows.pack import PackResult, pack
     from edgekit.workflows.verify import VerifyResult, verify
 
 __all__ = [
+    "AcceptResult",
     "CheckFailed",
     "CompileResult",
     "DemoResult",
     "DeployResult",
+    "DoctorResult",
     "EdgekitError",
     "EnvironmentFault",
     "EvalResult",
     "InitResult",
     "InputError",
     "InspectResult",
+    "PackResult",
     "VerifyResult",
+    "accept",
     "compile",
     "demo",
     "deploy",
+    "doctor",
     "eval",
     "init",
     "inspect",
+    "pack",
     "verify",
 ]
 

@@ -4,7 +4,7 @@ import hashlib
 import json
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,6 +26,7 @@ CHECK_FRAMES = "check/frames.npz"  # per input: frames stacked on a new first ax
 CHECK_RESULTS = "check/float.npz"  # per output, likewise
 SCALES = "check/scales.npz"  # per tensor: its channels in sim.onnx, times these, are those of float.onnx
 LOGS = "logs"
+BUG_REPORT = "bug-report.zip"
 
 Array = NDArray[Any]
 Feed = dict[str, Array]
@@ -55,12 +56,24 @@ class PixelAdapter:
         return np.asarray(np.rint(self.unrounded(values)).clip(0, 255), np.uint8)
 
 
+@dataclass(frozen=True)
+class Check:
+    """One of edgekit's predictions, held against what TI's tools did."""
+
+    name: str
+    status: Literal["confirmed", "failed", "unchecked"]
+    message: str
+    code: str | None = None  # of the fault, if it failed
+    layer: str | None = None  # the first at fault, by the user's name for its tensor
+
+
 @dataclass(frozen=True, kw_only=True)
 class Manifest:
     format: int = FORMAT
     name: str  # the model's, without its suffix
     method: Method
     sdk: str
+    sdk_tag: str | None = None  # the patch tag, if --sdk gave one
     compiled: bool
     bits: int = 8  # TIDL's tensor_bits
     inputs: tuple[TensorSpec, ...]  # of the user's model, float.onnx and sim.onnx
@@ -71,7 +84,10 @@ class Manifest:
     options: dict[str, str] = field(default_factory=dict)  # for TIDL, without paths
     subgraphs: tuple[tuple[str, ...], ...] = ()  # the planned offload, as node names
     approximate: dict[str, str] = field(default_factory=dict)  # layer: why sim.onnx may differ there
+    tolerances: dict[str, int] = field(default_factory=dict)  # those layers' steps, where any is promised
     inferred_rules: tuple[str, ...] = ()
+    checks: tuple[Check, ...] = ()
+    accepted: bool = False  # by the user, in spite of failed checks
     versions: dict[str, str] = field(default_factory=dict)
     files: dict[str, str] = field(default_factory=dict)  # path: SHA-256
 

@@ -12,17 +12,17 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from edgekit.bundle import MANIFEST, Bundle, sha256
+from edgekit.bundle import BUG_REPORT, MANIFEST, Bundle, sha256
 from edgekit.errors import InputError
 
-_UNLISTED = {MANIFEST, "deployed.json"}  # edgekit's own, though the manifest has no hash of them
+_UNLISTED = {MANIFEST, BUG_REPORT, "deployed.json"}  # edgekit's own, though the manifest has no hash of them
 _DESKTOP_LITTER = {".DS_Store", "Thumbs.db", "desktop.ini"}
 _NEW, _OLD, _LOCK = "new", "old", "lock"
 
 
 @contextmanager
 def staged(destination: Path, keep: Sequence[Path] = ()) -> Iterator[Path]:
-    """Yield an empty folder, which replaces `destination` if the block ends normally.
+    """Yield an empty folder, which replaces `destination` if the block ends normally and leaves it there.
 
     `keep` names the user's inputs, which the swap must not take away.
     """
@@ -39,6 +39,8 @@ def staged(destination: Path, keep: Sequence[Path] = ()) -> Iterator[Path]:
     try:
         with FileLock(workspace / _LOCK):  # the system releases it however this process ends
             yield workspace / _NEW
+            if not (workspace / _NEW).exists():
+                return
             _require_replaceable(destination, keep)  # a long run leaves time to put files there
             if not _exchange(workspace / _NEW, destination):
                 with suppress(FileNotFoundError):
@@ -56,6 +58,14 @@ def hash_files(folder: Path) -> dict[str, str]:
 def unlisted_files(bundle: Bundle) -> list[str]:
     """The files in a bundle's folder that edgekit did not write."""
     return [name for name in _contents(bundle.path) if name not in bundle.manifest.files]
+
+
+def is_replaceable(destination: Path, keep: Sequence[Path] = ()) -> bool:
+    try:
+        _require_replaceable(destination.resolve(), keep)
+    except InputError:
+        return False
+    return True
 
 
 def _contents(folder: Path) -> list[str]:

@@ -4,18 +4,21 @@ import os
 
 import click
 
-from edgekit.cli import compile, demo, deploy, eval, init, inspect, verify
+from edgekit.cli import accept, compile, demo, deploy, doctor, eval, init, inspect, pack, verify
 
 cli = click.Group(
     "edgekit",
     commands=[
         compile.command,
         verify.command,
+        accept.command,
         eval.command,
         demo.command,
         init.command,
         inspect.command,
         deploy.command,
+        pack.command,
+        doctor.command,
     ],
     help="Get a model onto TI's TDA4VM with its accuracy intact, and prove it.",
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},

@@ -1,9 +1,27 @@
 """What can be wrong with compiled artifacts. The codes are stable; docs/faults.md explains them."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+from edgekit.bundle import BUG_REPORT, Check
+
 _RESTORE = "Copy the whole folder again from where it was compiled, or compile again."
+_DECIDE = (
+    f"Attach the bundle's {BUG_REPORT} to a bug report. To go on, measure the bundle with "
+    "`edgekit eval BUNDLE --on emulator`, and if it will do, run `edgekit accept BUNDLE`."
+)
+# TI's tools did not do what edgekit predicted. The artifacts may still be good, so the user can accept them.
+MISMATCHES = (
+    "offload-differs",
+    "offload-too-low",
+    "parameters-changed",
+    "emulator-differs",
+    "emulator-failed",
+)
 REMEDIES = {
+    **dict.fromkeys(MISMATCHES, _DECIDE),
+    "emulator-failed": "Check TI's tools with `edgekit eval BUNDLE --on emulator`. To go on without "
+    "this check, run `edgekit accept BUNDLE`.",
     "not-compiled": "Install TI's TIDL tools, and run `edgekit compile --toolchain TOOLS_DIR`.",
     "file-missing": _RESTORE,
     "file-changed": _RESTORE,
@@ -32,6 +50,11 @@ class Fault:
     code: str
     message: str
     remedy: str
+
+
+def faults_of(checks: Iterable[Check]) -> tuple[Fault, ...]:
+    failed = ((check.code, check.message) for check in checks if check.code)
+    return tuple(Fault(code, message, REMEDIES.get(code, _DECIDE)) for code, message in failed)
 
 
 @dataclass

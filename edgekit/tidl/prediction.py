@@ -60,24 +60,52 @@ def _keeps_parameters(fixed: FixedLayer) -> bool:
     return np.array_equal(stored, layer.bias) and np.array_equal(fixed.bias / fixed.accumulator, layer.bias)
 
 
+def parameter_errors(imported: Imported) -> dict[str, float]:
+    """Per layer with parameters, the most that TIDL's rounding will move one."""
+    found = {}
+    for layer, fixed in imported.fixed.items():
+        if layer.weights is None or fixed.weights is None:
+            continue
+        errors = [fixed.weights.values - layer.weights]
+        # A PRelu also has a weight of 1, which no grid holds.
+        others = (layer.weights, np.ones(1, np.float32)) if layer.kind is Kind.PRELU else (layer.bias,)
+        errors += [to_grid(part, fixed.precision.inner).values - part for part in others if part is not None]
+        found[layer.output] = max(float(np.abs(error).max()) for error in errors)
+    return found
+
+
 def approximations(imported: Imported, options: Mapping[str, str]) -> dict[str, str]:
     """The layers where the chip may differ from `sim.onnx`, each with the cause and the tolerance."""
     if keys.adjusts_parameters(options):
-        return {"*": "TIDL trims outliers and moves biases, which is not simulated; no tolerance is promised"}
+        return {"*": "in TIDL's own calibration one rounding can halve a scale; no tolerance is promised"}
+    return {
+        name: f"{cause}; within {steps} step{'s' * (steps > 1)}"
+        for name, (cause, steps) in _inexact_layers(imported).items()
+    }
+
+
+def tolerances(imported: Imported, options: Mapping[str, str]) -> dict[str, int]:
+    """How many steps each approximate layer may lie from `sim.onnx`'s, when both have the same inputs."""
+    listed = approximations(imported, options)
+    return {name: steps for name, (_, steps) in _inexact_layers(imported).items() if name in listed}
+
+
+def _inexact_layers(imported: Imported) -> dict[str, tuple[str, int]]:
     found = {}
     for layer, fixed in imported.fixed.items():
+        source = imported.network.producers.get(layer.inputs[0])
         if fixed.precision != NARROW:
-            found[layer.output] = "16-bit sums exceed float32; within 1 step"
+            found[layer.output] = "16-bit sums exceed float32", 1
         elif layer.kind is Kind.TABLE:
-            found[layer.output] = "lookup table; within 1 step"
+            found[layer.output] = "lookup table", 1
         elif layer.kind is Kind.SOFTMAX:
-            found[layer.output] = "approximate exponential; within 4 steps"
+            found[layer.output] = "approximate exponential", 4
         elif math.isfinite(fixed.accumulator) and fixed.output.levels * 2**fixed.shift > 2**23:
-            found[layer.output] = "sums may exceed 2^23; within 1 step"
+            found[layer.output] = "sums may exceed 2^23", 1
+        elif source is not None and source.kind is Kind.ARM:
+            found[layer.output] = "rounds floats from the Arm, whose last bits vary", 1
         elif is_calibrated(layer) and layer.kind is not Kind.INPUT and _is_borderline(imported, fixed):
-            found[layer.output] = (
-                "its calibrated range is within 0.5% of a power of two; the scale may differ"
-            )
+            found[layer.output] = "its range is within 0.5% of a power of two, so the scale may differ", 1
     return found
 
 

@@ -9,7 +9,7 @@ import yaml
 from edgekit.bundle import ARTIFACTS, FLOAT, MANIFEST, MODEL, PARAMS, SIM, Bundle, sha256
 from edgekit.errors import InputError
 from edgekit.tidl.artifact_checks import Artifacts, check_artifacts
-from edgekit.tidl.faults import Findings
+from edgekit.tidl.faults import Findings, faults_of
 from edgekit.tidl.model_checks import check_model
 
 _OUR_DEVICE = {"TDA4VM", "J721E", "AM68PA", "J7", "PC"}  # "pc" tells only where a benchmark ran
@@ -48,15 +48,27 @@ def _check_bundle(bundle: Bundle, bits: int | None, findings: Findings) -> Artif
     if not manifest.compiled:
         findings.fault("not-compiled", "The bundle is quantized but not compiled: it has no TIDL artifacts.")
         return Artifacts()
+    _recall_checks(bundle, findings)
     found = (f"{ARTIFACTS}/{path.name}" for path in sorted(folder.glob("*.bin")) if path.name[:2] != "._")
     if added := [name for name in found if name not in manifest.files]:
         findings.fault("leftover-files", f"This compile did not write {', '.join(added)}.")
     artifacts = check_artifacts(
-        folder, findings, bits=bits or manifest.bits, sdk=manifest.sdk, onnx_route=True
+        folder, findings, bits=bits or manifest.bits, sdk=manifest.sdk_tag or manifest.sdk, onnx_route=True
     )
     if (bundle.path / MODEL).is_file():
         check_model(bundle.path / MODEL, artifacts, findings)
     return artifacts
+
+
+def _recall_checks(bundle: Bundle, findings: Findings) -> None:
+    checks = bundle.manifest.checks
+    findings.notes += [f"Not checked: {check.message}" for check in checks if check.status == "unchecked"]
+    if bundle.manifest.accepted:
+        findings.notes += [
+            f"Accepted in spite of {fault.code}: {fault.message}" for fault in faults_of(checks)
+        ]
+    else:
+        findings.faults += faults_of(checks)
 
 
 def _check_plain_folder(folder: Path, bits: int | None, findings: Findings) -> Artifacts:

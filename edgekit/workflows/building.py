@@ -26,33 +26,39 @@ from edgekit.report.results.compile import CompileResult, ExpectedError, Quantiz
 from edgekit.report.results.eval import OutputResult
 from edgekit.report.results.offload import Offload
 from edgekit.rewrite.driver import rewrite_warnings
-from edgekit.runtime.toolchain import Toolchain, find_toolchain
+from edgekit.runtime.application import write_application
+from edgekit.runtime.toolchain import Toolchain
 from edgekit.staging import hash_files
 from edgekit.targets import find_sdk
 from edgekit.tidl import options as keys
 from edgekit.tidl import prediction
-from edgekit.tidl.importer import import_model
+from edgekit.tidl.faults import faults_of
+from edgekit.tidl.importer import Imported, import_model
 from edgekit.tidl.meta_arch import MetaArch
 from edgekit.tidl.params import write_params
+from edgekit.tidl.user_options import UserOptions
 from edgekit.tidl.verification import verify_folder
+from edgekit.workflows.confirmation import confirm
 from edgekit.workflows.heads import head_notes, head_warnings
 from edgekit.workflows.origin import Origin
 from edgekit.workflows.preparation import announce_refused_layers, open_source, prepare, require_share
 
 _CHECK_FRAMES = 4
+_TYPICAL_FRAMES = 8
 
 
-def build(recipe: Recipe, origin: Origin, data: Path, folder: Path) -> CompileResult:
+def build(recipe: Recipe, origin: Origin, data: Path, folder: Path, tools: Toolchain | None) -> CompileResult:
     settings, sdk = recipe.compile, find_sdk(recipe.compile.sdk)
     wide = WideRequest.of(settings)
+    passed = UserOptions.of(settings.tidl_options, sdk)
     source = open_source(origin, settings)
     frames = open_frames(data, source.inputs, recipe.preprocess)
-    tools = find_toolchain(settings.toolchain, settings.toolchain_python, sdk)
     selection = select(frames, frames.names, are_images=bool(frames.adapters))
     # An input that is also an output has to keep its type.
     outputs = set(map(name_of, source.model.graph.outputs))
     adapters = {name: adapter for name, adapter in frames.adapters.items() if name not in outputs}
-    prepared = prepare(source, settings, [frames[selection.peaks[0]]], adapters)
+    typical = frames.picked(selection.spaced(_TYPICAL_FRAMES))
+    prepared = prepare(source, settings, [frames[selection.peaks[0]]], adapters, typical)
     require_share(prepared.plan(sdk), settings.min_offload)
     announce_refused_layers(prepared.model, sdk)
     save(ir.to_proto(source.model), folder / bundle.FLOAT)
@@ -61,6 +67,7 @@ def build(recipe: Recipe, origin: Origin, data: Path, folder: Path) -> CompileRe
         name=source.name,
         method=settings.method,
         sdk=sdk.name,
+        sdk_tag=sdk.tools_tag if sdk.is_exact else None,
         compiled=tools is not None,
         bits=settings.bits,
         inputs=source.inputs,
@@ -87,23 +94,34 @@ def build(recipe: Recipe, origin: Origin, data: Path, folder: Path) -> CompileRe
         (folder / bundle.PROTOTXT).write_bytes(source.meta.text.encode())
 
     calibration = feeds.picked(done.handed)
-    manifest, doubts = _predict(replace(manifest, options=options), calibration, folder, source.meta)
+    manifest = replace(manifest, options=passed.over(options))
+    manifest, imported, doubts = _predict(manifest, calibration, folder, source.meta)
+    if unsimulated := passed.unsimulated(options):
+        manifest = replace(manifest, approximate=manifest.approximate | {"*": unsimulated})
+        doubts.append(f"{unsimulated}.")
     expected, comparison = _expected_error(manifest, frames, selection, folder)
     _finish(manifest, tools, calibration, folder, settings.timeout)
+    checks, real = (
+        confirm(folder, tools, source.model, imported, plan, settings.min_offload) if tools else ((), plan)
+    )
     return CompileResult(
+        ok=not faults_of(checks),
         bundle=folder,
         compiled=manifest.compiled,
         method=settings.method,
         sdk=sdk.name,
         frames=len(frames),
-        offload=Offload.of(plan),
+        offload=Offload.of(real),
         rewrites=tuple(prepared.rewrites),
         quantization=Quantization.of(done),
         expected=expected,
-        notes=(*source.notes, *head_notes(source.model, prepared.model, source.meta, plan)),
+        checks=checks,
+        faults=faults_of(checks),
+        notes=(*source.notes, *prepared.notes, *head_notes(source.model, prepared.model, source.meta, plan)),
         warnings=(
             *frames.warnings,
             *selection.warnings,
+            *passed.warnings,
             *doubts,
             *rewrite_warnings(prepared.rewrites),
             *head_warnings(prepared.model, source.meta, plan),
@@ -115,7 +133,7 @@ def build(recipe: Recipe, origin: Origin, data: Path, folder: Path) -> CompileRe
 
 def _predict(
     manifest: Manifest, calibration: Sequence[Feed], folder: Path, meta: MetaArch | None
-) -> tuple[Manifest, list[str]]:
+) -> tuple[Manifest, Imported, list[str]]:
     """Write sim.onnx from the very file that TIDL gets."""
     model, sdk = load_model(folder / bundle.MODEL), find_sdk(manifest.sdk)
     options = meta.simulated(model, manifest.options) if meta else manifest.options
@@ -126,7 +144,8 @@ def _predict(
     doubts = []
     if manifest.method == "tidl":
         doubts.append(
-            "TIDL will also trim outliers and move biases, which sim.onnx leaves out: it is approximate."
+            "sim.onnx follows TIDL's own calibration as read in TI's source. It is approximate, because "
+            "each pass builds on the last, and one rounding can halve a scale."
         )
     elif changed := prediction.changed_parameters(imported):
         doubts.append(
@@ -136,9 +155,10 @@ def _predict(
         manifest,
         subgraphs=tuple(tuple(map(name_of, nodes)) for nodes in plan.subgraphs),
         approximate=prediction.approximations(imported, manifest.options) | decoded,
+        tolerances=prediction.tolerances(imported, manifest.options),
         inferred_rules=prediction.inferred_rules(imported),
     )
-    return manifest, doubts
+    return manifest, imported, doubts
 
 
 def _expected_error(
@@ -160,6 +180,7 @@ def _finish(
         paths = (folder / bundle.ARTIFACTS, folder / bundle.LOGS)
         tools.compile(folder / bundle.MODEL, calibration, manifest.options, *paths, timeout)
     write_params(manifest, folder)
+    write_application(manifest, folder)
     replace(manifest, files=hash_files(folder)).write(folder)
     if tools is not None and (faults := verify_folder(folder)[1].faults):
         raise CheckFailed(

@@ -1,14 +1,20 @@
 """From a float model and frames to a verified bundle."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import Literal
 
+from edgekit.bundle import BUG_REPORT
 from edgekit.recipe import Method, PathLike, Resize, load_recipe, override, required
 from edgekit.report.results.compile import CompileResult
+from edgekit.runtime.toolchain import find_toolchain
 from edgekit.staging import staged
+from edgekit.targets import find_sdk
 from edgekit.workflows.building import build
+from edgekit.workflows.holding import drop_waiting, hold
 from edgekit.workflows.origin import Model, Origin
+from edgekit.workflows.target import sdk_of_board
 
 __all__ = ["CompileResult", "compile"]
 
@@ -20,6 +26,7 @@ def compile(
     *,
     method: Method | None = None,
     sdk: str | None = None,
+    board: str | None = None,
     shape: Mapping[str, Sequence[int]] | None = None,
     weights: PathLike | None = None,
     example_inputs: object = None,
@@ -38,16 +45,22 @@ def compile(
     meta_arch_type: int | None = None,
     prototxt: PathLike | None = None,
     min_offload: float | None = None,
+    tidl_options: Mapping[str, object] | None = None,
     toolchain: PathLike | None = None,
     toolchain_python: PathLike | None = None,
     timeout: float | None = None,
+    accept_host_key: bool = False,
     config: PathLike | None = None,
 ) -> CompileResult:
     """Quantize `model` on the frames in `calib`, compile it if TI's tools are there, and write a bundle.
 
     What is not given comes from `config`, by default the current folder's edgekit.toml.
+    If TI's tools do not do what edgekit predicted, `ok` is false and the bundle waits for `accept`.
     """
     recipe = override(load_recipe(config), calib=calib, bundle=output)
+    if board is not None:
+        flag = sdk and override(recipe.compile, sdk=sdk).sdk
+        sdk = sdk_of_board(board, recipe, flag, accept_host_key=accept_host_key)
     recipe = replace(
         recipe,
         preprocess=override(recipe.preprocess, mean=mean, std=std, bgr=bgr, resize=resize),
@@ -67,6 +80,7 @@ def compile(
             meta_arch_type=meta_arch_type,
             prototxt=prototxt,
             min_offload=min_offload,
+            tidl_options={**recipe.compile.tidl_options, **(tidl_options or {})},
             toolchain=toolchain,
             toolchain_python=toolchain_python,
             timeout=timeout,
@@ -75,5 +89,17 @@ def compile(
     origin = Origin.of(recipe, model, weights, example_inputs)
     data = required(recipe.calib, "calibration data", "--calib DATA", "calib")
     destination = required(recipe.bundle, "folder for the bundle", "-o BUNDLE", "bundle")
-    with staged(destination, keep=(*origin.files, data, *filter(None, [recipe.compile.prototxt]))) as folder:
-        return replace(build(recipe, origin, data, folder), bundle=destination)
+    settings = recipe.compile
+    keep = (*origin.files, data, *filter(None, [settings.prototxt]))
+    with staged(destination, keep) as folder:
+        target = find_sdk(settings.sdk)
+        found = find_toolchain(
+            settings.toolchain, settings.toolchain_python, target, accept_host_key=accept_host_key
+        )
+        with found or nullcontext() as tools:
+            result = build(recipe, origin, data, folder, tools)
+        if not result.ok:
+            held = hold(folder, destination, keep)
+            return replace(result, bundle=held, bug_report=held / BUG_REPORT)
+    drop_waiting(destination, keep)
+    return replace(result, bundle=destination)

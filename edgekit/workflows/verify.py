@@ -2,6 +2,7 @@ from edgekit.errors import InputError
 from edgekit.recipe import PathLike, load_recipe, override, required
 from edgekit.report.results.verify import VerifyResult
 from edgekit.tidl.verification import verify_folder
+from edgekit.workflows.holding import waiting
 
 __all__ = ["VerifyResult", "verify"]
 
@@ -16,7 +17,11 @@ def verify(
     if bits not in (None, 8, 16):
         raise InputError(f"`bits` is {bits!r}.", "Make it 8 or 16.")
     path = required(override(load_recipe(config), bundle=bundle).bundle, "bundle", "BUNDLE", "bundle")
+    later = waiting(path)
+    if later and not path.exists():
+        path, later = later[0], []
     artifacts, findings = verify_folder(path, bits)
+    findings.notes += [f"A later compile failed a check, and waits in {held}." for held in later]
     offloaded = None if artifacts.nodes is None else {node for part in artifacts.nodes for node in part}
     total = artifacts.metadata.total_nodes if artifacts.metadata else None
     if offloaded and total and total > len(offloaded):

@@ -81,7 +81,7 @@ def test_ten_frames_of_a_ramp_reach_the_board(project, method):
     tools = project(method=method)
     result = run_the_chain()
     assert len(list(Path("out/artifacts").glob("*.bin"))) == 2
-    (compiler,) = tools.sessions()
+    compiler = tools.sessions()[0]
     assert int(compiler["options"]["advanced_options:calibration_frames"]) == compiler["runs"]
     assert result["frames"] == 10
     if method == "static":

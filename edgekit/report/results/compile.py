@@ -2,10 +2,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from edgekit.bundle import Check
 from edgekit.quantize.static import Quantized
 from edgekit.report.results.eval import OutputResult
 from edgekit.report.results.offload import Offload
 from edgekit.rewrite.driver import Rewrite
+from edgekit.tidl.faults import Fault
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,14 +59,18 @@ class Quantization:
 
 @dataclass(frozen=True, kw_only=True)
 class CompileResult:
+    ok: bool  # false if a check failed; `bundle` then lies beside the folder that was asked for
     bundle: Path
     compiled: bool
     method: str
     sdk: str
     frames: int
-    offload: Offload
+    offload: Offload  # TIDL's own if compiled, else the plan
     rewrites: tuple[Rewrite, ...]
     quantization: Quantization
     expected: ExpectedError
+    checks: tuple[Check, ...]
+    faults: tuple[Fault, ...]
+    bug_report: Path | None = None
     notes: tuple[str, ...]
     warnings: tuple[str, ...]

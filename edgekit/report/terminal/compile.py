@@ -9,8 +9,9 @@ def render(result: CompileResult, console: Console) -> None:
     for note in result.notes:
         console.print(note)
     offload.show_rewrites(console, result.rewrites)
+    basis = "compiled" if result.compiled else "planned"
     labelled(
-        console, "Offload:", "bold", f"{offload.summary(result.offload)} (planned for SDK {result.sdk})."
+        console, "Offload:", "bold", f"{offload.summary(result.offload)} ({basis} for SDK {result.sdk})."
     )
     offload.show_reasons(console, result.offload)
     cost = result.quantization
@@ -34,19 +35,52 @@ def render(result: CompileResult, console: Console) -> None:
     )
     show_outputs(console, expected.outputs)
     show_warnings(console, result.warnings)
-    if result.compiled:
+    _show_checks(result, console)
+    if not result.ok:
+        _show_hold(result, console)
+    elif result.compiled:
+        gaps = sum(check.status == "unchecked" for check in result.checks)
+        but = f", but {gaps} prediction(s) could not be checked" if gaps else ""
         labelled(
             console,
             "Compiled:",
             "bold green",
-            f"{result.bundle} is verified. Next: edgekit deploy --board NAME",
+            f"{result.bundle} is verified{but}. Next: edgekit deploy --board NAME",
         )
     else:
         labelled(
             console,
             "Not compiled:",
             "bold yellow",
-            f"{result.bundle} is quantized only, without TI's tools. Get tidl_tools from TI's "
-            "edgeai-tidl-tools "
-            "project, and compile again with --toolchain TOOLS_DIR.",
+            f"{result.bundle} is quantized only, without TI's tools. Compile again with --toolchain docker, "
+            "ssh://HOST, or the tidl_tools folder of TI's edgeai-tidl-tools. `edgekit doctor` checks the set-up.",
         )
+
+
+def _show_checks(result: CompileResult, console: Console) -> None:
+    for check in result.checks:
+        label, style = {
+            "confirmed": ("Confirmed:", "green"),
+            "unchecked": ("Not checked:", "yellow"),
+            "failed": (f"Fault {check.code}:", "bold red"),
+        }[check.status]
+        labelled(console, label, style, check.message)
+
+
+def _show_hold(result: CompileResult, console: Console) -> None:
+    labelled(
+        console, "Bug report:", "bold", f"please attach {result.bug_report}. It has no weights or frames."
+    )
+    labelled(
+        console,
+        "Not confirmed:",
+        "bold red",
+        f"the new bundle waits in {result.bundle}, and any earlier one is untouched.",
+    )
+    labelled(
+        console,
+        "Next:",
+        "bold",
+        f"measure it with `edgekit eval {result.bundle} --on emulator`. "
+        f"If it will do, run `edgekit accept {result.bundle}`.",
+    )

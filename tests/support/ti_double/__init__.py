@@ -7,9 +7,10 @@ Not modelled: outlier clipping, bias calibration, per-channel scales, mixed prec
 import json
 import shlex
 import shutil
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
+from .deviations import Deviations
 from .releases import RELEASES
 
 FAULTS = {
@@ -60,8 +61,11 @@ class Double:
         return list(sessions.values())
 
 
-def install(folder: Path, python: str, sdk: str = "11.2", fault: str | None = None) -> Double:
-    """Make a tools folder, and a wrapper of `python` whose onnxruntime acts as TI's."""
+def install(folder: Path, python: str, sdk: str = "11.2", fault: str | None = None, **deviations) -> Double:
+    """Make a tools folder, and a wrapper of `python` whose onnxruntime acts as TI's.
+
+    `deviations` are the fields of `Deviations`.
+    """
     if sdk not in RELEASES or fault not in (None, *FAULTS):
         raise ValueError(f"Choose an SDK from {list(RELEASES)} and a fault from {list(FAULTS)}.")
     folder = Path(folder).resolve()
@@ -71,6 +75,7 @@ def install(folder: Path, python: str, sdk: str = "11.2", fault: str | None = No
     shutil.copytree(Path(__file__).parent, site / "ti_double", ignore=skipped, dirs_exist_ok=True)
     (site / "onnxruntime.py").write_text(SHIM)
     (site / "settings.json").write_text(json.dumps({"sdk": sdk, "fault": fault}))
+    (site / "deviations.json").write_text(json.dumps(asdict(Deviations(**deviations))))
 
     double.tools.mkdir(exist_ok=True)
     for name in TOOLS:

@@ -6,6 +6,8 @@ import struct
 
 import numpy as np
 
+from .traces import listed_layers
+
 HEADER = 128
 PLAN = 4096
 # By file size, for inputs and then outputs: the offsets of W, H, C, N, type, scale and name.
@@ -102,20 +104,19 @@ def metadata(node_count, names, nets):
     return _lines(lines)
 
 
-def layer_info(net, options):
-    def label(layer):
-        converted = layer["kind"] == "input" and options.converts_inputs
-        return layer["outputs"][0] + ("_netFormat" if converted else "")
-
-    return _lines(f"{index} {index} {label(layer)}" for index, layer in enumerate(net["layers"]))
+def layer_info(net):
+    labels = [label for label, _ in listed_layers(net)]
+    lines = [f"{index} {index} {label} " for index, label in enumerate(labels)]
+    return _lines([*lines, *(f"{len(labels) + k} 0 {labels[0]} " for k in range(len(net["outputs"])))])
 
 
-def param_debug(roundings):
+def param_debug(net, roundings):
     """Only the layer, the largest error and the scale are filled in."""
     header = "LayerId , meanDifference, maxDifference, " + "unused, " * 7 + "Scale"
-    return _lines(
-        [header, *(f"{item.layer} , 0, {item.error:f}, {'0, ' * 7}{item.scale:f}" for item in roundings)]
-    )
+    tensors = [name for _, name in listed_layers(net)]
+    indices = (tensors.index(net["layers"][item.layer]["outputs"][0]) for item in roundings)
+    rows = zip(indices, roundings, strict=True)
+    return _lines([header, *(f"{index},0,{item.error:f},{'0,' * 7}{item.scale:f}" for index, item in rows)])
 
 
 def _lines(items):

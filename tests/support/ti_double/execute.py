@@ -23,9 +23,13 @@ def run_model(steps, run_subgraph, frame):
     return tensors
 
 
-def run_net(net, feed, observe=lambda name, real: None):
-    """Run a subgraph. `observe` sees the real values that each range is calibrated on."""
-    scales, tensors, indices = net.get("scales"), {}, set()
+def run_net(net, feed):
+    return real_outputs(net, run_layers(net, feed))
+
+
+def run_layers(net, feed, observe=lambda name, real: None):
+    """Every tensor of a subgraph. `observe` sees the real values that each range is calibrated on."""
+    scales, tensors = net.get("scales"), {}
     for layer in net["layers"]:
         name = layer["outputs"][0]
         arrays = [tensors[source] for source in layer["inputs"]] or [feed[name].astype(np.float64)]
@@ -36,12 +40,17 @@ def run_net(net, feed, observe=lambda name, real: None):
             tensors[name] = arrays[0]
         elif layer["kind"] == "argmax":
             tensors[name] = arrays[0].argmax(layer["axis"], keepdims=True)
-            indices.add(name)
         elif scales:
             tensors[name] = _integer_layer(layer, arrays, scales, observe)
         else:
             tensors[name] = _float_layer(layer, arrays)
             observe(name, tensors[name])
+    return tensors
+
+
+def real_outputs(net, tensors):
+    scales = net.get("scales")
+    indices = {layer["outputs"][0] for layer in net["layers"] if layer["kind"] == "argmax"}
     return {
         name: tensors[name]
         if name in indices
@@ -82,5 +91,5 @@ def _integer_layer(layer, arrays, scales, observe):
         case _:
             total, shift = accumulate(layer, arrays), layer["shift"]
             observe(name, np.clip(total / layer["accumulator_scale"], *layer.get("bounds", (-inf, inf))))
-            result = (total + (1 << shift >> 1)) >> shift
-    return np.clip(result, *layer["limits"]).astype(np.int64)
+            result = (total + (0 if layer.get("floors") else 1 << shift >> 1)) >> shift
+    return np.clip(result + layer.get("offset", 0), *layer["limits"]).astype(np.int64)

@@ -1,5 +1,6 @@
 """The compile options. Unknown keys are ignored; a rejected value raises ValueError."""
 
+from .deviations import requested
 from .releases import RELEASES
 
 ADVANCED = "advanced_options:"
@@ -37,7 +38,7 @@ class Options:
         self.flags = {0: 64, 1: 7, 2: 132, 9: chosen}[number("accuracy_level", 1, (0, 1, 2, 9))]
         self.bias_clipping = bool(self.flags & BIAS_CLIPPING)
         self.network_name = given.get(ADVANCED + "network_name", "")
-        self.denied_types = names("deny_list") | names("deny_list:layer_type")
+        self.denied_types = names("deny_list") | names("deny_list:layer_type") | {*requested().refused}
         self.denied_names = names("deny_list:layer_name")
         self.allowed_names = names("allow_list:layer_name")
         if self.allowed_names and (self.denied_types or self.denied_names):

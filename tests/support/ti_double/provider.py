@@ -4,6 +4,7 @@ import json
 import os
 import uuid
 
+from .releases import RELEASES
 from .sessions import Compilation, Inference, Rejected
 
 COMPILE, INFER, CPU = "TIDLCompilationProvider", "TIDLExecutionProvider", "CPUExecutionProvider"
@@ -56,5 +57,6 @@ def patch(onnxruntime, folder):
             results = self._tidl.run(input_feed, dict(zip(names, floats, strict=True)))
             return [results[name] for name in names]
 
+    onnxruntime.__version__ = RELEASES[settings["sdk"]].onnxruntime
     onnxruntime.InferenceSession = InferenceSession
     onnxruntime.get_available_providers = lambda: [INFER, COMPILE, *stock_providers]

@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .execute import round_half_away, run_net
+from .deviations import requested
+from .execute import round_half_away, run_layers
 
 MAX_PASSES = 2
 PASSES_SCALE = {"onnx", "cast", "bilinear", "argmax"}
@@ -39,13 +40,17 @@ def quantize(net, frames, options):
         extremes = _extremes(_Pass(net, ranges, options).net, frames)
         ranges.update({name: seen.mean(axis=0) for name, seen in extremes.items()})
     final = _Pass(net, ranges, options)
+    deviations = requested()
+    for layer in final.net["layers"]:
+        name = layer["outputs"][0]
+        layer.update(floors=name in deviations.floors, offset=deviations.offsets.get(name, 0))
     return final.net, final.roundings
 
 
 def _extremes(net, frames):
     seen = defaultdict(list)
     for frame in frames:
-        run_net(net, frame, lambda name, real: seen[name].append((real.min(), real.max())))
+        run_layers(net, frame, lambda name, real: seen[name].append((real.min(), real.max())))
     return {name: np.array(pairs) for name, pairs in seen.items()}
 
 
@@ -194,6 +199,8 @@ class _Pass:
             if input_scale * scale >= pin:
                 scale = pin * 2.0 ** -_ceil_log2(pin / (input_scale * scale)) / input_scale
         weight = self._round(layer["weight"], scale)
+        if layer["outputs"][0] in requested().moved_weights:
+            weight.flat[0] += 1 if weight.flat[0] < 0 else -1
         store("weight", scale, weight, weight, scale, f"int{self.options.bits}")
         accumulator_scale = input_scale * scale
 

@@ -9,6 +9,10 @@ class Release(NamedTuple):
     io_size: int
     overhead: int = 2_960_384  # bytes of a net.bin with no parameters; only known for 8.6 and 9.0
 
+    @property
+    def onnxruntime(self):
+        return "1.7.0" if self.number < (9, 1) else "1.14.0" if self.number < (10, 1) else "1.15.0"
+
 
 RELEASES = {
     "8.2": Release((8, 2), 0x20211201, 37256, 563_266),

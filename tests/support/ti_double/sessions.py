@@ -12,9 +12,11 @@ from pathlib import Path
 import numpy as np
 
 from . import artifacts
-from .execute import run_model, run_net
+from .deviations import requested
+from .execute import real_outputs, run_layers, run_model
 from .options import Options
 from .releases import RELEASES
+from .traces import write_traces
 
 HANG_SECONDS = 600  # past any test's time limit, yet nothing lingers for good
 
@@ -108,8 +110,9 @@ class Compilation:
             for folder in (self.temporary, self.folder):
                 self._write(folder, number, net, self.options.bits, self.planned and self.options.bits != 32)
             stem = f"{self.temporary / self.names[number]}_tidl_net.bin"
-            Path(f"{stem}.layer_info.txt").write_text(artifacts.layer_info(net, self.options))
-            Path(f"{stem}_paramDebug.csv").write_text(artifacts.param_debug(roundings))
+            Path(f"{stem}.layer_info.txt").write_text(artifacts.layer_info(net))
+            if requested().parameter_log:
+                Path(f"{stem}_paramDebug.csv").write_text(artifacts.param_debug(net, roundings))
             log(
                 "Subgraph Compiled Successfully"
                 if self.planned
@@ -128,7 +131,7 @@ class Compilation:
 class Inference:
     def __init__(self, options, sdk, fault):
         folder = _folder(options, "artifacts_folder")
-        self.release, self.fault = RELEASES[sdk], fault
+        self.release, self.fault, self.options = RELEASES[sdk], fault, options
         self.names, self.benchmark, self.broken = [], {}, fault == "vx_error"
         if not (folder / "allowedNode.txt").exists():
             log("WARNING: Could not open allowedNode.txt. Entire model will run on ARM")
@@ -175,7 +178,10 @@ class Inference:
                 self.benchmark[f"ts:subgraph_{self.names[number]}_{event}"] = time.monotonic_ns()
 
         stamp("copy_in_start", "copy_in_end", "proc_start")
-        results = run_net(self.files[number][0], tensors)
+        net = self.files[number][0]
+        layers = run_layers(net, tensors)
+        write_traces(net, layers, self.names[number], self.options, self.release.number)
+        results = real_outputs(net, layers)
         stamp("proc_end", "copy_out_start", "copy_out_end")
         if self.broken:
             log("     0.2 s:  VX_ZONE_ERROR:[vxVerifyGraph:2109] Graph verify failed")

@@ -1,0 +1,159 @@
+"""Does TI's emulator compute what `sim.onnx` predicts, and if not, which layer is the first to differ?"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from edgekit.bundle import CHECK_FRAMES, LOGS, SIM, Bundle, Check, Feed
+from edgekit.data.frames import open_frames
+from edgekit.errors import EdgekitError
+from edgekit.evaluate.differences import Difference, Judge, far_off
+from edgekit.evaluate.layers import LayerReader
+from edgekit.graph.session import Session
+from edgekit.progress import tracked
+from edgekit.runtime.inference import on_emulator
+from edgekit.runtime.toolchain import Toolchain
+from edgekit.runtime.traces import tracing
+from edgekit.tidl.artifacts import Metadata
+from edgekit.tidl.diagnostics import CONVERTED, traced_tensors
+from edgekit.tidl.importer import Imported
+from edgekit.tidl.layers import Kind
+from edgekit.tidl.naming import UserNames
+
+_NAME = "emulator"
+_DIFFERS = "TI's emulator differs from sim.onnx"
+
+
+@dataclass
+class Emulation:
+    """The comparison on a bundle's check frames, and the evidence that `check` gathers."""
+
+    bundle: Bundle
+    imported: Imported
+    metadata: Metadata
+    names: UserNames
+    outputs: list[Difference] = field(default_factory=list)  # from end to end
+    layers: list[Difference] = field(default_factory=list)  # each on the emulator's own inputs
+    log: str = ""  # of the traced run
+    _far_off: set[str] = field(default_factory=set)
+
+    def check(self, toolchain: Toolchain) -> Check:
+        manifest = self.bundle.manifest
+        frames = list(open_frames(self.bundle.path / CHECK_FRAMES, manifest.inputs, manifest.preprocess))
+        try:
+            with on_emulator(self.bundle, toolchain) as session:
+                running = tracked(frames, "Checking with TI's emulator", len(frames))
+                emulated = [session.run(frame).outputs for frame in running]
+        except EdgekitError as error:
+            message = f"TI's emulator could not run the check frames: {error.cause}"
+            return Check(_NAME, "failed", message, "emulator-failed")
+        simulated = list(map(Session(self.bundle.path / SIM).run, frames))
+        judge = Judge(self.imported, manifest)
+        self.outputs = [
+            judge.compare(name, index, values, emulated[index][name])
+            for index, outputs in enumerate(simulated)
+            for name, values in outputs.items()
+        ]
+        scope = f"sim.onnx on {len(frames)} check frame(s)"
+        suspects = sorted({found.frame for found in self.outputs if not found.is_within})
+        if not suspects:
+            is_equal = not any(found.differing for found in self.outputs)
+            how = f"equals {scope}" if is_equal else f"is within the manifest's tolerance of {scope}"
+            return Check(_NAME, "confirmed", f"TI's emulator {how}.")
+        if "*" in manifest.approximate and "*" not in manifest.tolerances:
+            return self._unchecked(manifest.approximate["*"])
+        self._far_off = far_off(self.bundle, simulated, emulated)
+        try:
+            self._trace(toolchain, [(index, frames[index], emulated[index]) for index in suspects])
+        except EdgekitError as error:
+            return self._without_traces(f"the traced run failed ({error.cause})")
+        if not self.layers:
+            return self._without_traces("the emulator left no layer traces that edgekit can match")
+        return self._by_layers(scope)
+
+    def _trace(self, toolchain: Toolchain, runs: Sequence[tuple[int, Feed, Feed]]) -> None:
+        found = []
+        with tracing(self.bundle, toolchain) as run:
+            for index, frame, outputs in tracked(runs, "Comparing layer by layer", len(runs)):
+                traced = run(frame)
+                self.log, given = traced.log, self._in_simulation(traced.files)
+                if not given:
+                    return
+                judge = Judge(self.imported, self.bundle.manifest, given)
+                computed = LayerReader(self.bundle.path / SIM, [*given, *outputs], given).run(frame | given)
+                # An output counts twice, as traced and as returned: the traces may be of another run.
+                for name, values in (*given.items(), *outputs.items()):
+                    found.append(judge.compare(name, index, computed[name], values))
+        self.layers = found
+
+    def _in_simulation(self, files: Feed) -> Feed:
+        """The traces under the names and in the shapes that `sim.onnx` has."""
+        network, boundaries, matched = self.imported.network, self.metadata.subgraphs, {}
+        for boundary in boundaries:
+            traces = traced_tensors(
+                files, self.bundle.path / LOGS, boundary.name, is_alone=len(boundaries) == 1
+            )
+            for layer in (layer for layers in network.subgraphs for layer in layers):
+                for name in layer.outputs if layer.kind is not Kind.INDEX else ():
+                    # A subgraph's input is its own only where our layer is the conversion of it.
+                    origin, shape = network.origin(name), network.shape(name)
+                    if (origin in boundary.inputs) == bool(layer.nodes):
+                        continue
+                    values = traces.get(origin + CONVERTED, traces.get(name))
+                    if values is not None and _squeezed(values.shape) == _squeezed(shape):
+                        matched[name] = values.reshape(shape)
+        return matched
+
+    def _by_layers(self, scope: str) -> Check:
+        if faults := [found for found in self.layers if found.is_fault]:
+            return self._blame(faults)
+        if any(not found.is_within for found in self.layers):
+            causes = self.bundle.manifest.approximate
+            loose = next(found.tensor for found in self.layers if not found.is_within)
+            if loose in causes and loose not in self.bundle.manifest.tolerances:
+                return self._unchecked(causes[loose])
+            return self._without_traces(f"an approximate layer before {self.names.of(loose)!r} left no trace")
+        if not any(found.differing for found in self.layers):
+            return self._without_traces("the layer traces do not explain the difference")
+        return Check(
+            _NAME,
+            "confirmed",
+            f"Layer by layer, TI's emulator is within the manifest's tolerance of {scope}. "
+            f"The steps add up {_worst(self.outputs)}.",
+        )
+
+    def _blame(self, faults: list[Difference]) -> Check:
+        network = self.imported.network
+        order = {name: place for place, name in enumerate(network.producers)}
+        first = min(faults, key=lambda found: (order.get(found.tensor, -1), -found.largest))
+        allowed = f"the manifest allows {first.allowed}" if first.allowed else "it should be exact"
+        message = (
+            "The first layer where TI's emulator differs from sim.onnx is "
+            f"{self.names.describe(first.tensor)}: {first}, and {allowed}."
+        )
+        if others := len({found.tensor for found in faults}) - 1:
+            message += f" {others} later layer(s) differ too, on the emulator's own inputs."
+        seen, layer = {found.tensor for found in self.layers}, network.producers.get(first.tensor)
+        inputs = (name for name in (layer.inputs if layer else ()) if name in network.producers)
+        if unseen := [self.names.of(name) for name in inputs if name not in seen]:
+            message += f" Its input {unseen[0]!r} left no trace, so the cause may lie before it."
+        return Check(_NAME, "failed", message, "emulator-differs", self.names.of(first.tensor))
+
+    def _without_traces(self, why: str) -> Check:
+        faults = [found for found in self.outputs if found.is_fault or found.tensor in self._far_off]
+        if not faults:
+            return self._unchecked(f"approximate layers may be the cause, but {why}")
+        message = f"{_DIFFERS} {_worst(faults)}. No layer can be named: {why}."
+        return Check(_NAME, "failed", message, "emulator-differs")
+
+    def _unchecked(self, why: str) -> Check:
+        message = f"{_DIFFERS} {_worst(self.outputs)}. This cannot be judged: {why.rstrip('.')}."
+        return Check(_NAME, "unchecked", message)
+
+
+def _worst(outputs: list[Difference]) -> str:
+    worst = max(outputs, key=lambda found: (not found.is_within, found.largest))
+    return f"in output {worst.tensor!r}: {worst}"
+
+
+def _squeezed(shape: Sequence[int]) -> list[int]:
+    return [size for size in shape if size != 1]

@@ -1,0 +1,16 @@
+from rich.console import Console
+
+from edgekit.report.results.accept import AcceptResult
+from edgekit.report.terminal import labelled
+
+
+def render(result: AcceptResult, console: Console) -> None:
+    for fault in result.accepted:
+        labelled(console, f"Accepted {fault.code}:", "yellow", fault.message)
+    labelled(
+        console,
+        "In place:",
+        "bold",
+        f"{result.bundle}. Judge it on the emulator or a board, since the simulation may be wrong. "
+        "Next: edgekit deploy --board NAME",
+    )

@@ -1,0 +1,98 @@
+"""What TI's compiler made of a model, held against the plan and the import model."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+
+import onnx_ir as ir
+
+from edgekit.bundle import Check
+from edgekit.graph.nodes import name_of, reads
+from edgekit.tidl.artifacts import Boundary, Metadata
+from edgekit.tidl.diagnostics import read_parameter_errors
+from edgekit.tidl.naming import UserNames
+from edgekit.tidl.plan import Plan
+
+_AGAINST_THE_PLAN = "TIDL left it there, against the plan"
+_PRINTED = 1e-6  # paramDebug.csv has six decimals
+
+
+def real_offload(model: ir.Model, plan: Plan, allowed: Sequence[Sequence[int]], metadata: Metadata) -> Plan:
+    """The partition that the artifacts hold.
+
+    allowedNode.txt numbers the nodes as TI's runtime holds them, which need not be the file's order.
+    So the tensors at each subgraph's ends say which nodes it has, unless the two files' counts disagree.
+    """
+    nodes = list(model.graph)
+    groups = [_inside(nodes, boundary) for boundary in metadata.subgraphs]
+    if metadata.total_nodes == len(nodes) and list(map(len, groups)) != list(map(len, allowed)):
+        groups = [[nodes[index] for index in group if 0 <= index < len(nodes)] for group in allowed]
+    offloaded, reasons = {node for group in groups for node in group}, plan.denied
+    left = (node for node in nodes if node not in offloaded)
+    return Plan(groups, {node: reasons.get(name_of(node), _AGAINST_THE_PLAN) for node in left})
+
+
+def _inside(nodes: list[ir.Node], boundary: Boundary) -> list[ir.Node]:
+    needed, found = set(boundary.outputs), []
+    for node in reversed(nodes):
+        if needed.intersection(map(name_of, node.outputs)):
+            found.append(node)
+            needed |= set(map(name_of, reads(node))) - set(boundary.inputs)
+    return found[::-1]
+
+
+def check_offload(planned: Sequence[Sequence[str]], real: Plan) -> Check:
+    groups = [list(map(name_of, group)) for group in real.subgraphs]
+    wanted, taken = ([name for group in side for name in group] for side in (planned, groups))
+    share = f"{len(taken)} of {len(taken) + len(real.on_arm)} nodes in {len(groups)} subgraph(s)"
+    if set(map(frozenset, groups)) == set(map(frozenset, planned)):
+        return Check("offload", "confirmed", f"TIDL offloaded the planned {share}.")
+    moves = {
+        "Left on the Arm": [name for name in wanted if name not in taken],
+        "Offloaded as well": [name for name in taken if name not in wanted],
+    }
+    if not any(moves.values()):
+        regrouped = (group for group in groups if set(group) not in map(set, planned))
+        moves = {"Grouped otherwise, starting at": [group[0] for group in regrouped if group]}
+    told = " ".join(f"{how}: {_some(names)}." for how, names in moves.items() if names)
+    message = f"TIDL offloaded {share}, and the plan had {len(wanted)} in {len(planned)}. {told}"
+    return Check("offload", "failed", message, "offload-differs")
+
+
+def check_share(real: Plan, least: float) -> Check:
+    done = f"The accelerator does {real.share:.1%} of the work"
+    if real.share >= least:
+        return Check("min-offload", "confirmed", f"{done}, and the minimum is {least:.1%}.")
+    return Check("min-offload", "failed", f"{done}, below the minimum of {least:.1%}.", "offload-too-low")
+
+
+def check_parameters(
+    logs: Path, metadata: Metadata, predicted: Mapping[str, float], names: UserNames
+) -> Check:
+    """`predicted` has, for each layer with parameters, the most that rounding should move one."""
+    errors, gaps = dict[str, float](), []
+    for boundary in metadata.subgraphs:
+        try:
+            errors |= read_parameter_errors(logs, boundary.name)
+        except ValueError as error:
+            gaps.append(str(error))
+    excess = [name for name, error in errors.items() if not error <= predicted.get(name, 0.0) + _PRINTED]
+    if excess:
+        first = excess[0]
+        more = f" Also in: {_some(map(names.of, excess[1:]))}." if excess[1:] else ""
+        message = (
+            f"TIDL moved parameters of layer {names.describe(first)} by up to {errors[first]:g}, "
+            f"where edgekit predicted {predicted.get(first, 0.0):g}.{more}"
+        )
+        return Check("parameters", "failed", message, "parameters-changed", names.of(first))
+    if not gaps and (unlisted := [names.of(name) for name in predicted if name not in errors]):
+        gaps.append(f"paramDebug.csv has no row for {_some(unlisted)}")
+    if gaps:
+        return Check("parameters", "unchecked", f"TIDL may have changed parameters: {gaps[0]}.")
+    moved = sum(error > 0 for error in errors.values())
+    but = f", but for the predicted rounding in {moved}" if moved else ""
+    return Check("parameters", "confirmed", f"TIDL kept the parameters of {len(errors)} layer(s){but}.")
+
+
+def _some(names: Iterable[str], most: int = 8) -> str:
+    listed = list(names)
+    return ", ".join(listed[:most]) + (f" and {len(listed) - most} more" if len(listed) > most else "")

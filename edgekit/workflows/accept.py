@@ -1,0 +1,38 @@
+"""Go on with a bundle for which TI's tools did not do what edgekit predicted."""
+
+import shutil
+from dataclasses import replace
+
+from edgekit.bundle import Bundle
+from edgekit.errors import CheckFailed, InputError
+from edgekit.recipe import PathLike, load_recipe, override, required
+from edgekit.report.results.accept import AcceptResult
+from edgekit.staging import staged
+from edgekit.tidl.faults import MISMATCHES, faults_of
+from edgekit.tidl.verification import verify_folder
+from edgekit.workflows.holding import destination_of, drop_waiting, waiting
+
+__all__ = ["AcceptResult", "accept"]
+
+
+def accept(bundle: PathLike | None = None, *, config: PathLike | None = None) -> AcceptResult:
+    """Put the bundle that `compile` left in BUNDLE.unconfirmed in BUNDLE's place. Name either of the two.
+
+    Its manifest keeps the failed checks, which `verify` then gives as notes.
+    """
+    path = required(override(load_recipe(config), bundle=bundle).bundle, "bundle", "BUNDLE", "bundle")
+    held = Bundle.open(next(iter(waiting(path)), path))
+    faults = faults_of(held.manifest.checks)
+    if held.manifest.accepted or not faults:
+        raise InputError(f"{held.path} has no failed check that waits to be accepted.", "Use it as it is.")
+    for fault in verify_folder(held.path)[1].faults:
+        if fault.code not in MISMATCHES:
+            raise CheckFailed(f"{held.path} is unusable ({fault.code}): {fault.message}", fault.remedy)
+    destination = destination_of(held.path)
+    with staged(destination) as folder:
+        shutil.copytree(held.path, folder, symlinks=True, dirs_exist_ok=True)
+        replace(held.manifest, accepted=True).write(folder)
+    if held.path != destination:
+        shutil.rmtree(held.path, ignore_errors=True)
+    drop_waiting(destination)
+    return AcceptResult(bundle=destination, accepted=faults)
