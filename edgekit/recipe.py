@@ -23,6 +23,7 @@ T = TypeVar("T")
 
 _RANGES: dict[str, tuple[Callable[[float], bool], str]] = {
     "timeout": (lambda value: value > 0, "greater than 0"),
+    "max_latency": (lambda value: value > 0, "greater than 0"),
     "max_mad": (lambda value: value >= 0, "0 or more"),
     "min_offload": (lambda value: 0 <= value <= 1, "a share from 0 to 1"),
     "max_16bit": (lambda value: 0 <= value <= 1, "a share from 0 to 1"),
@@ -56,6 +57,7 @@ class CompileSettings:
     meta_arch_type: int | None = None
     prototxt: Path | None = None
     min_offload: float = 0.0
+    tidl_options: dict[str, Any] = field(default_factory=dict)
     toolchain: str = "auto"
     toolchain_python: str | None = None
     timeout: float = 7200.0
@@ -65,6 +67,7 @@ class CompileSettings:
 class EvalSettings:
     data: Path | None = None
     max_mad: float | None = None
+    max_latency: float | None = None  # ms
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,6 +79,7 @@ class BoardSettings:
     dir: str = "edgekit"
     sudo: bool = False
     sdk: str | None = None  # for a board that does not tell
+    timeout: float = 300.0  # seconds to load a model, or to answer one frame
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -26,6 +26,7 @@ def test_the_wheel_carries_the_runner_and_the_demo(tmp_path):
         python("from edgekit.assets import asset; print(asset('board'))", site, tmp_path).strip()
     ).parent
     assert assets.is_relative_to(site)
+    assert (assets / "docker/Dockerfile").is_file()
     for path in (ROOT / "board/runner.py", ROOT / "calib/demo/roadnet.onnx", *ROOT.glob("calib/demo/**/*.*")):
         assert (assets / path.relative_to(ROOT)).read_bytes() == path.read_bytes()
 

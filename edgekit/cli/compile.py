@@ -4,7 +4,15 @@ import click
 
 import edgekit
 from edgekit.cli.common import PATH, Verb
-from edgekit.cli.options import head_options, model_options, names, offload_options, preprocess_options
+from edgekit.cli.options import (
+    assignments,
+    head_options,
+    model_options,
+    names,
+    offload_options,
+    preprocess_options,
+    toolchain_options,
+)
 
 
 @click.command("compile", cls=Verb)
@@ -19,8 +27,16 @@ from edgekit.cli.options import head_options, model_options, names, offload_opti
 @preprocess_options
 @offload_options
 @head_options
-@click.option("--toolchain", metavar="auto|none|TOOLS_DIR", help="Where TI's tools are [default: auto].")
-@click.option("--toolchain-python", metavar="PYTHON", help="The interpreter that has TI's onnxruntime.")
+@click.option("--board", metavar="NAME", help="Compile for the SDK of this board.")
+@click.option(
+    "--tidl-option",
+    "tidl_options",
+    multiple=True,
+    callback=assignments,
+    metavar="KEY=VALUE",
+    help="Pass an option to TIDL. Can be repeated.",
+)
+@toolchain_options
 @click.option("--timeout", type=float, metavar="SECONDS", help="For TI's compiler [default: 7200].")
 def command(**options: Any) -> object:
     """Quantize MODEL to int8 and compile it with TIDL."""

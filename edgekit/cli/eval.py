@@ -4,6 +4,7 @@ import click
 
 import edgekit
 from edgekit.cli.common import PATH, Verb
+from edgekit.cli.options import toolchain_options
 
 
 @click.command("eval", cls=Verb)
@@ -11,11 +12,12 @@ from edgekit.cli.common import PATH, Verb
 @click.option("--data", type=PATH, metavar="DATA", help="Images or arrays [default: the check frames].")
 @click.option("--on", type=click.Choice(["sim", "emulator", "board"]), help="[default: board once deployed]")
 @click.option("--board", metavar="NAME", help="A table in edgekit.toml, or an SSH host.")
+@click.option("--name", metavar="NAME", help="The bundle's folder on the board [default: as deployed].")
 @click.option("--cpu", is_flag=True, help="Run the simulation on the board's Arm cores.")
 @click.option("--max-mad", type=float, metavar="X", help="Fail above this mean absolute difference.")
-@click.option("--toolchain", metavar="auto|TOOLS_DIR", help="Where TI's emulator is [default: auto].")
-@click.option("--toolchain-python", metavar="PYTHON", help="The interpreter that has TI's onnxruntime.")
-@click.option("--accept-host-key", is_flag=True, help="Trust a board that is not in known_hosts.")
+@click.option("--max-latency", type=float, metavar="MS", help="Fail above this median latency on the board.")
+@click.option("--timeout", type=float, metavar="SECONDS", help="Give up on a silent board [default: 300].")
+@toolchain_options
 def command(**options: Any) -> object:
     """Compare a BUNDLE's results with its float model's."""
     return edgekit.eval(**options)

@@ -25,6 +25,13 @@ def shapes(
         raise click.BadParameter("write it as NAME=1,3,224,224") from None
 
 
+def assignments(context: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> dict[str, str]:
+    parts = [text.partition("=") for text in texts]
+    if not all(key.strip() and sign for key, sign, _ in parts):
+        raise click.BadParameter("write it as KEY=VALUE, such as debug_level=1")
+    return {key.strip(): value.strip() for key, _, value in parts}
+
+
 def names(flag: str, metavar: str, help: str) -> Callable[[F], F]:
     """A flag that can be repeated, or take a list with commas."""
 
@@ -56,7 +63,7 @@ def model_options(function: F) -> F:
 def offload_options(function: F) -> F:
     """What runs where."""
     return together(
-        click.option("--sdk", metavar="RELEASE", help="The board's SDK [default: 11.2]."),
+        click.option("--sdk", metavar="RELEASE", help="The board's SDK or patch tag [default: 11.2]."),
         names("--skip-rewrite", "RULE|all", "Leave out a rewrite."),
         names("--approximate", "RULE", "Allow an inexact rewrite: resize-mode or gelu."),
         names("--keep-on-arm", "NODE|OP", "Keep a node or operator type in float on the Arm."),
@@ -79,6 +86,19 @@ def head_options(function: F) -> F:
         click.option("--argmax/--no-argmax", default=None, help="Turn class scores into uint8 masks."),
         click.option("--meta-arch-type", type=int, metavar="N", help="Let TIDL decode a detector's heads."),
         click.option("--prototxt", metavar="FILE", help="TI's description of those heads."),
+    )(function)
+
+
+def toolchain_options(function: F) -> F:
+    """Where TI's tools are."""
+    return together(
+        click.option(
+            "--toolchain",
+            metavar="WHERE",
+            help="TI's tools: auto (default), none, a folder, docker or ssh://HOST[/FOLDER].",
+        ),
+        click.option("--toolchain-python", metavar="PYTHON", help="The Python there with TI's onnxruntime."),
+        click.option("--accept-host-key", is_flag=True, help="Trust a host that is not in known_hosts."),
     )(function)
 
 

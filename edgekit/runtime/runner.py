@@ -88,6 +88,7 @@ class Runner:
         if status in (126, 127):  # the shell's codes for a program that it cannot start
             return EnvironmentFault(f"Cannot run {self.where}.{last}", _SETUP_REMEDY)
         names = {-member.value: member.name for member in signal.Signals}
+        names |= {128 - number: name for number, name in names.items()}  # as a shell reports it
         how = f"died of {names[status]}" if status in names else f"ended unexpectedly with status {status}"
         return RunnerFailed(
             f"{self.where} {how}.{last}", "Check its free memory, and that its SDK is the one given to --sdk."

@@ -1,60 +1,87 @@
-"""TI's tools on this machine: find them, and compile with them."""
+"""TI's tools, wherever they are: find them, and compile with them."""
 
-import os
 import re
-import sys
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
-from pathlib import Path
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, replace
+from pathlib import Path, PurePosixPath
+from typing import Self
 
 from edgekit.bundle import Feed
 from edgekit.errors import CheckFailed, EdgekitError, EnvironmentFault
 from edgekit.hosts.base import Host, TimedOut
-from edgekit.hosts.local import LocalHost
 from edgekit.progress import tracked
-from edgekit.runtime.runner import ACCELERATOR, COMPILER, Runner, start_runner
+from edgekit.runtime.checks import require
+from edgekit.runtime.installation import Installation, reach
+from edgekit.runtime.runner import ACCELERATOR, COMPILER, Runner
+from edgekit.runtime.toolchain_checks import examine
 from edgekit.targets import Sdk
 from edgekit.tidl.logs import read_log
 from edgekit.tidl.options import PROTOTXT
 
-TOOLS_VARIABLE = "TIDL_TOOLS_PATH"
-_TOOLS = ("tidl_model_import_onnx.so", "libvx_tidl_rt.so", "PC_dsp_test_dl_algo.out", "ti_cnnperfsim.out")
-_DIAGNOSTICS = ("tempDir/*paramDebug.csv", "tempDir/*layer_info.txt")
-_PROBE_SECONDS = 120
-# TI's tools pass paths to a shell unquoted, through short buffers.
+_DIAGNOSTICS = ("artifacts/tempDir/*paramDebug.csv", "artifacts/tempDir/*layer_info.txt")
+_FOLDER_SECONDS = 120
+# TI's tools pass paths to a shell unquoted, through short buffers, so only plain ones will do.
 _PLAIN_PATH = re.compile(r"[\w/.-]{1,100}", re.ASCII)
+# The script holds a folder until stdin closes. In a session of its own, it clears up even after a kill.
+_HOLD_FOLDER = """
+trap '' HUP PIPE
+parent=${TMPDIR:-/tmp}
+case $parent in [!/]* | *[!A-Za-z0-9_/.-]*) parent=/tmp;; esac
+[ ${#parent} -le 80 ] || parent=/tmp
+folder=$(mktemp -d "$parent/edgekit-XXXXXXXX") || exit
+mkdir "$folder/artifacts" && ln -s "$1" "$folder/tools" && printf '\\n@folder %s\\n' "$folder" && read -r line
+rm -rf "$folder"
+"""
+_LIST = """cd "$1" && for file in $2; do if [ -f "$file" ]; then printf '\\0%s' "$file"; fi; done"""
 
 
 @dataclass(frozen=True)
 class Workspace:
-    """A runner, and a temporary folder whose path TI's tools can take."""
+    """A runner, and a temporary folder on the tools' host whose path they can take."""
 
+    host: Host
     runner: Runner
-    folder: Path
-    tools: Path
+    folder: PurePosixPath
+    tools: PurePosixPath
+
+    def files(self, pattern: str) -> list[PurePosixPath]:
+        """The files in the folder that match a glob."""
+        listing = self.host.run(["sh", "-c", _LIST, "edgekit", str(self.folder), pattern]).output
+        return [self.folder / name for name in listing.split("\0")[1:]]
+
+    def fetch(self, pattern: str, destination: Path) -> None:
+        destination.mkdir(parents=True, exist_ok=True)
+        for file in self.files(pattern):
+            self.host.get(str(file), destination / file.name)
 
 
 @dataclass(frozen=True)
 class Toolchain:
-    tools: Path
-    python: str
-    versions: dict[str, str] = field(default_factory=dict)
-    host: Host = field(default_factory=LocalHost)
+    """Tools that passed every check. Leaving its `with` block ends their container or connection."""
+
+    installation: Installation
+    versions: dict[str, str]
+    _connection: ExitStack
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._connection.close()
+
+    @property
+    def host(self) -> Host:
+        return self.installation.host
 
     @contextmanager
     def workspace(self) -> Iterator[Workspace]:
-        plain = _PLAIN_PATH.fullmatch(tempfile.gettempdir()) or sys.platform == "win32"
-        with tempfile.TemporaryDirectory(prefix="edgekit-", dir=None if plain else "/tmp") as name:
-            folder, tools = Path(name), self.tools
-            if not _PLAIN_PATH.fullmatch(str(tools)):
-                tools = folder / "tools"
-                tools.symlink_to(self.tools, target_is_directory=True)
-            libraries = os.pathsep.join(filter(None, [str(tools), os.environ.get("LD_LIBRARY_PATH")]))
-            env = {TOOLS_VARIABLE: str(tools), "LD_LIBRARY_PATH": libraries}
-            with start_runner(self.host, [self.python], env) as runner:
-                yield Workspace(runner, folder, tools)
+        with self._folder() as folder:
+            real = self.installation.tools
+            tools = PurePosixPath(real) if _PLAIN_PATH.fullmatch(real) else folder / "tools"
+            with replace(self.installation, tools=str(tools)).runner() as runner:
+                yield Workspace(self.host, runner, folder, tools)
 
     def compile(
         self,
@@ -67,8 +94,6 @@ class Toolchain:
     ) -> None:
         """Fill `artifacts` and `logs`. The frames are as `model` takes them."""
         with self.workspace() as space:
-            built = space.folder / "artifacts"
-            built.mkdir()
             self.host.put(model, str(space.folder / "model.onnx"))
             if PROTOTXT in options:  # it lies beside the model
                 options = {**options, PROTOTXT: str(space.folder / "model.prototxt")}
@@ -78,39 +103,44 @@ class Toolchain:
             except EdgekitError as error:
                 kept = _keep(space.runner.process.log)
                 raise type(error)(error.cause, f"{error.remedy} The compiler's log is {kept}") from error
-            for folder in (artifacts, logs):
-                folder.mkdir(parents=True, exist_ok=True)
+            space.fetch("artifacts/*", artifacts)
+            for pattern in _DIAGNOSTICS:
+                space.fetch(pattern, logs)
             (logs / "compile.log").write_text(space.runner.process.log, encoding="utf-8")
-            for file in filter(Path.is_file, built.iterdir()):
-                self.host.get(str(file), artifacts / file.name)
-            for file in (file for pattern in _DIAGNOSTICS for file in built.glob(pattern)):
-                self.host.get(str(file), logs / file.name)
+
+    @contextmanager
+    def _folder(self) -> Iterator[PurePosixPath]:
+        command = ["setsid", "--wait", "sh", "-c", _HOLD_FOLDER, "edgekit", self.installation.tools]
+        with self.host.start(command) as holder:
+            try:
+                with holder.limit(_FOLDER_SECONDS):
+                    line = next((line for line in holder.stdout if line.startswith(b"@folder ")), None)
+                if line is None:
+                    holder.wait()
+                    raise EnvironmentFault(
+                        f"Cannot make a temporary folder on {self.host.name}: {holder.log.strip()}.",
+                        "Check TMPDIR or /tmp there, and its free space.",
+                    )
+                yield PurePosixPath(line.decode().split()[1])
+            finally:
+                with suppress(EnvironmentFault), holder.limit(_FOLDER_SECONDS):
+                    holder.wait()
 
 
-def find_toolchain(spec: str, python: str | None, sdk: Sdk) -> Toolchain | None:
-    """`spec` is auto, none or a folder. Tools that are there but cannot work raise an error."""
-    folder = os.environ.get(TOOLS_VARIABLE) if spec == "auto" else spec
-    if spec == "none" or not folder:
-        return None
-    toolchain = Toolchain(Path(folder).expanduser().absolute(), os.path.expanduser(python or sys.executable))
-    if missing := [name for name in _TOOLS if not (toolchain.tools / name).is_file()]:
-        problem = f"lacks {', '.join(missing)}" if toolchain.tools.is_dir() else "is not a folder"
-        raise EnvironmentFault(
-            f"{TOOLS_VARIABLE if spec == 'auto' else '--toolchain'} names {folder}, which {problem}.",
-            f"Name the unpacked tidl_tools of release {sdk.tools_tag}, or pass --toolchain none.",
+def find_toolchain(
+    spec: str, python: str | None, sdk: Sdk, *, accept_host_key: bool = False
+) -> Toolchain | None:
+    """`spec` is the value of --toolchain. Tools that cannot work raise one error with every problem."""
+    with ExitStack() as connection:
+        given = connection.enter_context(
+            reach(spec, python, sdk, accept_host_key=accept_host_key, build=True)
         )
-    with toolchain.workspace() as space, space.runner.process.limit(_PROBE_SECONDS):
-        found = space.runner.ask({"verb": "probe"}).fields
-    if COMPILER not in found["providers"]:
-        raise EnvironmentFault(
-            f"{toolchain.python} has onnxruntime {found['versions']['onnxruntime']} without {COMPILER}: "
-            f"it offers only {', '.join(found['providers'])}.",
-            f"Install TI's onnxruntime_tidl wheel of release {sdk.tools_tag} in an environment of its own, "
-            "and name its Python with --toolchain-python.",
-        )
-    return replace(
-        toolchain, versions={f"toolchain_{key}": value for key, value in found["versions"].items()}
-    )
+        if given is None:
+            return None
+        found = examine(given, sdk)
+        require(found.checks, "The toolchain")
+        versions = {f"toolchain_{key}": value for key, value in found.versions.items()}
+        return Toolchain(found.installation, versions, connection.pop_all())
 
 
 def _run_compiler(
@@ -137,7 +167,7 @@ def _run_compiler(
         raise CheckFailed(f"TI's compiler fell back to the CPU: {failures or 'it gave no reason'}", remedy)
     if failures:
         raise CheckFailed(f"TI's compiler reported a failure: {failures}", remedy)
-    if not any(space.folder.glob("artifacts/*.bin")):
+    if not space.files("artifacts/*.bin"):
         raise CheckFailed("TI's compiler ended normally but wrote no .bin file.", remedy)
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
-from edgekit.targets import SDKS, Sdk
+from edgekit.targets import PATCHES, SDKS, Sdk, find_sdk
 from edgekit.tidl.artifacts import (
     ALLOWED_NODES,
     IO_SIZES,
@@ -24,7 +24,7 @@ from edgekit.tidl.artifacts import (
 from edgekit.tidl.faults import Findings
 
 T = TypeVar("T")
-_RELEASES = {sdk.net_version: sdk for sdk in SDKS}
+_RELEASES = {sdk.net_version: sdk for sdk in (*PATCHES, *SDKS)}
 _SHARED_FORMATS = {("11.0", "11.1")}  # patched 11.0 tools write the files of 11.1
 
 
@@ -42,6 +42,7 @@ class Artifacts:
     subgraphs: tuple[Subgraph, ...] = ()
     nodes: tuple[tuple[int, ...], ...] | None = None
     metadata: Metadata | None = None
+    wanted: Sdk | None = None  # it tells apart the releases that share a format
 
     @property
     def nets(self) -> list[NetHeader]:
@@ -50,6 +51,8 @@ class Artifacts:
     @property
     def sdk(self) -> Sdk | None:
         versions = {net.version for net in self.nets}
+        if self.wanted and versions == {self.wanted.net_version}:
+            return self.wanted
         return _RELEASES.get(versions.pop()) if len(versions) == 1 else None
 
 
@@ -86,7 +89,8 @@ def check_artifacts(
         )
     if leftovers := [name for name in present if name not in names]:
         findings.fault("leftover-files", f"These .bin files belong to no subgraph: {', '.join(leftovers)}.")
-    artifacts = Artifacts(tuple(_check_subgraph(folder, name, findings) for name in names), nodes, metadata)
+    subgraphs = tuple(_check_subgraph(folder, name, findings) for name in names)
+    artifacts = Artifacts(subgraphs, nodes, metadata, find_sdk(sdk) if sdk else None)
     _check_bits(artifacts, bits, findings)
     _check_release(artifacts, sdk, findings)
     return artifacts
@@ -160,5 +164,14 @@ def _check_release(artifacts: Artifacts, wanted: str | None, findings: Findings)
         findings.fault("release-mismatch", f"The subgraphs are of several releases: {', '.join(versions)}.")
     elif versions and sdk is None:
         findings.notes.append(f"The release of net version {versions[0]} is unknown.")
-    elif sdk and wanted and wanted != sdk.name and (wanted, sdk.name) not in _SHARED_FORMATS:
-        findings.fault("release-mismatch", f"SDK {sdk.name} wrote the artifacts; the bundle is for {wanted}.")
+    elif sdk and wanted and not _suits(sdk, find_sdk(wanted)):
+        findings.fault(
+            "release-mismatch",
+            f"SDK {sdk.name} wrote the artifacts, as {sdk.tools_tag} does; the bundle is for {wanted}.",
+        )
+
+
+def _suits(writer: Sdk, wanted: Sdk) -> bool:
+    if wanted.net_version is None:
+        return writer.release == wanted.release
+    return wanted.reads(writer) or (wanted.label, writer.name) in _SHARED_FORMATS

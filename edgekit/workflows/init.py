@@ -28,7 +28,7 @@ sdk = "{sdk}"  # must be the release on the board
 method = "static"  # or "tidl", to let TIDL calibrate
 # max_16bit = 0.15  # let this share of the work run in 16 bits, for accuracy
 # argmax = true  # end a segmentation model in a uint8 mask
-toolchain = "auto"  # or "none", or the folder of TI's tools
+toolchain = "auto"  # or "none", the folder of TI's tools, "docker" or "ssh://HOST"
 {shapes}
 [eval]
 # data = "test"  # frames that calibration has not seen

@@ -76,7 +76,7 @@ def outputs(running):
 
 
 def test_auto_follows_the_environment(toolchain, monkeypatch):
-    tools = toolchain()
+    tools = toolchain().installation
     assert find_toolchain("auto", tools.python, SDK) is None
     monkeypatch.setenv("TIDL_TOOLS_PATH", str(tools.tools))
     assert find_toolchain("none", tools.python, SDK) is None
@@ -85,7 +85,7 @@ def test_auto_follows_the_environment(toolchain, monkeypatch):
 
 def test_stock_onnxruntime_is_named_with_its_providers(toolchain):
     with pytest.raises(edgekit.EnvironmentFault, match=f"{re.escape(sys.executable)}.*CPUExecutionProvider"):
-        find_toolchain(str(toolchain().tools), None, SDK)
+        find_toolchain(toolchain().installation.tools, None, SDK)
 
 
 def test_an_empty_tools_folder_lists_what_it_lacks(tmp_path):

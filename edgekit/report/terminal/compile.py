@@ -53,7 +53,8 @@ def render(result: CompileResult, console: Console) -> None:
             "Not compiled:",
             "bold yellow",
             f"{result.bundle} is quantized only, without TI's tools. Compile again with --toolchain docker, "
-            "ssh://HOST, or the tidl_tools folder of TI's edgeai-tidl-tools. `edgekit doctor` checks the set-up.",
+            "ssh://HOST, or the tidl_tools folder of TI's edgeai-tidl-tools. "
+            "`edgekit doctor` checks the set-up.",
         )
 
 

@@ -1,0 +1,79 @@
+"""Finds all that would keep a board from taking and running a bundle."""
+
+import re
+from collections.abc import Iterator
+
+from edgekit.errors import EnvironmentFault
+from edgekit.hosts.base import Host
+from edgekit.recipe import BoardSettings
+from edgekit.runtime.board_facts import CHIP, read_facts, release_of
+from edgekit.runtime.checks import Check
+from edgekit.runtime.runner import ACCELERATOR, start_runner
+from edgekit.targets import Sdk
+
+_PROBE_SECONDS = 120
+_LEAST_FREE = 10**8
+# The folder need not exist yet, so its nearest ancestor is asked.
+_SURVEY = """
+folder=$1
+while [ ! -e "$folder" ]; do folder=$(dirname -- "$folder"); done
+echo
+if [ -d "$folder" ] && [ -w "$folder" ]; then df -Pk -- "$folder" | awk 'END { print "@free", $4 }'; fi
+if command -v sha256sum > /dev/null; then echo @sha256sum; fi
+if [ ! -e /dev/mem ] || [ -w /dev/mem ]; then echo @memory; fi
+"""
+
+
+def check_board(host: Host, board: BoardSettings, sdk: Sdk) -> Iterator[Check]:
+    yield from _check_facts(host, board, sdk)
+    yield from _check_system(host, board)
+    yield _check_python(host, board)
+
+
+def _check_facts(host: Host, board: BoardSettings, sdk: Sdk) -> Iterator[Check]:
+    facts = read_facts(host)
+    if facts.chip == CHIP:
+        yield Check("Its chip is a TDA4VM.")
+    elif facts.chip:
+        yield Check(f"Its chip is a {facts.chip}, not a TDA4VM ({CHIP}).", "Name a board with a TDA4VM.")
+    else:
+        yield Check(
+            "It does not tell its chip, as a TDA4VM's device tree would.", "Check the board's `host`."
+        )
+    release = facts.sdk or release_of(board.sdk or "")
+    if release is None:
+        yield Check("It does not tell its SDK.", "Set `sdk` in the board's table in edgekit.toml.")
+    elif release != sdk.name:
+        yield Check(
+            f"It has SDK {release}, and `compile` would build for {sdk.name}.",
+            f'Set sdk = "{release}" under [compile], or pass --board to `compile`.',
+        )
+    else:
+        yield Check(f"It has SDK {release}{'' if facts.sdk else ', by its table'}.")
+
+
+def _check_system(host: Host, board: BoardSettings) -> Iterator[Check]:
+    found = host.run(["sh", "-c", _SURVEY, "edgekit", re.sub(r"^~(/+|$)", "", board.dir) or "."]).output
+    if free := re.search(r"@free (\d+)", found):
+        size = 1024 * int(free[1])
+        remedy = "Free some space, or set another `dir` for the board." if size < _LEAST_FREE else None
+        yield Check(f"Its folder {board.dir} has {size / 1e6:,.0f} MB free.", remedy)
+    else:
+        yield Check(f"Its folder {board.dir} cannot be written to.", "Set another `dir` for the board.")
+    if "@sha256sum" not in found:
+        yield Check("It has no `sha256sum`, with which copies are checked.", "Install coreutils there.")
+    if "@memory" not in found and not board.sudo:
+        yield Check("The login cannot open /dev/mem, which TIDL maps.", "Set `sudo = true` for the board.")
+
+
+def _check_python(host: Host, board: BoardSettings) -> Check:
+    remedy = "Set the board's `python` to the one that came with TI's image."
+    try:
+        with start_runner(host, [board.python]) as runner, runner.process.limit(_PROBE_SECONDS):
+            probe = runner.ask({"verb": "probe"}).fields
+    except EnvironmentFault as error:
+        return Check(error.cause, remedy)
+    runtime = f"Its {board.python} has onnxruntime {probe['versions']['onnxruntime']}"
+    if ACCELERATOR in probe["providers"]:
+        return Check(f"{runtime} with {ACCELERATOR}.")
+    return Check(f"{runtime} without {ACCELERATOR}: it offers only {', '.join(probe['providers'])}.", remedy)

@@ -1,0 +1,110 @@
+"""The options that a user passes through to TIDL, which ignores without a word those it does not know."""
+
+import difflib
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from edgekit.errors import InputError
+from edgekit.targets import Sdk
+from edgekit.tidl import options as keys
+
+_ADVANCED, _DETECTION = "advanced_options:", "object_detection:"
+_FIRMWARE = f"{_ADVANCED}c7x_firmware_version"
+# These tools write for their SDK's first firmware unless they are told of their own.
+_NAMED_FIRMWARE = ("09_02_09_00", "10_01_04_00")
+_MERGED = (keys.WIDE_OUTPUTS, keys.WIDE_WEIGHTS)
+
+_OWNED = {
+    "tidl_tools_path": "Name the tools with --toolchain.",
+    "artifacts_folder": "Name the bundle with -o; the artifacts go into it.",
+    "tensor_bits": "Use --bits.",
+    keys.FRAMES: "Leave it out: TIDL writes nothing unless it equals the number of frames that it is given.",
+    keys.DENY_LIST: "Use --keep-on-arm.",
+    keys.META_ARCH_TYPE: "Use --meta-arch-type.",
+    keys.PROTOTXT: "Use --prototxt.",
+    f"{_ADVANCED}log_file_name": "Leave it out: edgekit reads the log for failures, and keeps it.",
+    f"{_ADVANCED}prequantized_model": "Leave it out: edgekit takes a quantized model as it is.",
+}
+
+
+def _named(prefix: str, names: str) -> set[str]:
+    return {prefix + name for name in names.split()}
+
+
+# sim.onnx follows these, or they leave the results alone.
+_HARMLESS = {
+    *("debug_level", "ti_internal_nc_flag", keys.BIAS_CLIPPING, _FIRMWARE, *_MERGED),
+    *_named(_ADVANCED, "network_name temp_buffer_dir inference_mode num_cores model_group_id"),
+    *_named(_ADVANCED, "high_resolution_optimization partial_init_during_compile packetize_mode"),
+}
+_UNSIMULATED = {
+    *_named("", "accuracy_level max_num_subgraphs model_type bias_calibration_factor"),
+    *_named("", "deny_list deny_list:layer_type allow_list:layer_name"),
+    *_named(_ADVANCED, "activation_clipping weight_clipping bias_calibration channel_wise_quantization"),
+    *_named(_ADVANCED, "calibration_iterations quantization_scale_type add_data_convert_ops"),
+    *_named(_ADVANCED, "pre_batchnorm_fold mixed_precision_factor quant_params_proto_path"),
+    *_named(_ADVANCED, "max_num_subgraph_nodes enable_custom_layers enable_tfr_optimization"),
+    *_named(_ADVANCED, "softmax16BitScaleUpdate use16BitForTopK copy_tensor_quant_spec"),
+    *_named(_DETECTION, "confidence_threshold nms_type nms_threshold top_k keep_top_k"),
+}
+_KNOWN = _HARMLESS | _UNSIMULATED
+_SINCE = {
+    **dict.fromkeys(_named(_ADVANCED, "inference_mode num_cores"), (9, 0)),
+    **dict.fromkeys(_named(_ADVANCED, "quant_params_proto_path network_name c7x_firmware_version"), (9, 2)),
+    **dict.fromkeys(_named(_ADVANCED, "temp_buffer_dir max_num_subgraph_nodes"), (11, 0)),
+}
+
+
+@dataclass(frozen=True)
+class UserOptions:
+    values: dict[str, str]
+    warnings: tuple[str, ...]
+
+    @classmethod
+    def of(cls, given: Mapping[str, object], sdk: Sdk) -> "UserOptions":
+        values, warnings = {_FIRMWARE: sdk.tools_tag} if sdk.tools_tag in _NAMED_FIRMWARE else {}, []
+        for key, value in given.items():
+            if key in _OWNED:
+                raise InputError(f"edgekit must set the TIDL option {key} itself.", _OWNED[key])
+            if (since := _SINCE.get(key, sdk.release)) > sdk.release:
+                warnings.append(
+                    "TIDL option {} came with SDK {}.{}, so it is not sent to {}.".format(
+                        key, *since, sdk.name
+                    )
+                )
+                continue
+            if key not in _KNOWN:
+                warnings.append(f"TIDL option {key} is unknown, and TIDL may ignore it silently.{_hint(key)}")
+            values[key] = _as_text(key, value)
+        return cls(values, tuple(warnings))
+
+    def over(self, ours: Mapping[str, str]) -> dict[str, str]:
+        """edgekit's options with the user's on top. Lists of 16-bit layers add up."""
+        both = [key for key in _MERGED if key in ours and key in self.values]
+        lists = {
+            key: dict.fromkeys(keys.names_in(ours, key) + keys.names_in(self.values, key)) for key in both
+        }
+        return {**ours, **self.values, **{key: ",".join(names) for key, names in lists.items()}}
+
+    def unsimulated(self, ours: Mapping[str, str]) -> str | None:
+        """Why the chip may now differ from sim.onnx, if it may."""
+        changed = [f"{k}={v}" for k, v in self.values.items() if k in _UNSIMULATED and v != ours.get(k)]
+        if not changed:
+            return None
+        return f"The simulator does not follow TIDL option {', '.join(changed)}; no tolerance is promised"
+
+
+def _hint(key: str) -> str:
+    candidates = sorted({*_KNOWN, *_OWNED})
+    unprefixed = [known for known in candidates if known.partition(":")[2] == key]
+    close = unprefixed or difflib.get_close_matches(key, candidates, 1, cutoff=0.85)
+    return f" Did you mean {close[0]}?" if close else ""
+
+
+def _as_text(key: str, value: object) -> str:
+    """TIDL parses text, in which `true` would read as 0."""
+    if isinstance(value, list | tuple):
+        return ",".join(_as_text(key, item) for item in value)
+    if not isinstance(value, str | int | float):
+        raise InputError(f"TIDL option {key} is {value!r}.", "Make it text, a number, true, false or a list.")
+    return {"true": "1", "false": "0"}.get(str(value).lower(), str(value))

@@ -1,0 +1,116 @@
+"""Every problem of the set-up at once: this machine, TI's tools and a board."""
+
+import os
+import platform
+import shutil
+import tempfile
+from collections.abc import Iterable, Iterator
+from importlib import import_module
+
+from edgekit.errors import EdgekitError
+from edgekit.recipe import FILE_NAME, CompileSettings, PathLike, Recipe, load_recipe, override
+from edgekit.report.results.doctor import Area, DoctorResult, Finding
+from edgekit.runtime.board import connect_board, resolve_board
+from edgekit.runtime.board_checks import check_board
+from edgekit.runtime.checks import Check
+from edgekit.runtime.downloads import tools_urls
+from edgekit.runtime.installation import ELSEWHERE, TOOLS_VARIABLE, reach
+from edgekit.runtime.toolchain_checks import examine
+from edgekit.targets import Sdk, find_sdk
+
+__all__ = ["DoctorResult", "doctor"]
+
+_LIBRARIES = ("numpy", "onnx", "onnxruntime")
+_LEAST_FREE = 10**9
+
+
+def doctor(
+    *,
+    board: str | None = None,
+    sdk: str | None = None,
+    toolchain: PathLike | None = None,
+    toolchain_python: PathLike | None = None,
+    build_image: bool = False,
+    accept_host_key: bool = False,
+    config: PathLike | None = None,
+) -> DoctorResult:
+    """Check what `compile` and `deploy` will need. Problems are in the result, and raise no error."""
+    host = [*_check_libraries(), *_check_folders()]
+    try:
+        recipe = load_recipe(config)
+        find_sdk(recipe.compile.sdk)
+        host += _check_files(recipe)
+    except EdgekitError as error:
+        recipe = Recipe()
+        host.append(Check.of(error))
+    settings = override(recipe.compile, sdk=sdk, toolchain=toolchain, toolchain_python=toolchain_python)
+    target = find_sdk(settings.sdk)
+    checks = (
+        *_findings("host", host),
+        *_findings("toolchain", _check_toolchain(settings, target, accept_host_key, build_image)),
+        *_findings("board", () if board is None else _check_board(board, recipe, target, accept_host_key)),
+    )
+    return DoctorResult(ok=all(check.ok for check in checks), sdk=target.label, checks=checks)
+
+
+def _findings(area: Area, checks: Iterable[Check]) -> Iterator[Finding]:
+    """An error ends an area's checks as its last problem, and the next area goes on."""
+    try:
+        for check in checks:
+            yield Finding(area, check.remedy is None, check.message, check.remedy)
+    except EdgekitError as error:
+        yield Finding(area, False, error.cause, error.remedy)
+
+
+def _check_libraries() -> Iterator[Check]:
+    found = [f"Python {platform.python_version()}"]
+    for name in _LIBRARIES:
+        try:
+            found.append(f"{name} {import_module(name).__version__}")
+        except (ImportError, OSError) as error:
+            yield Check(f"{name} does not load: {error}.", "Install edgekit in a fresh environment.")
+    yield Check(f"{platform.system()} on {platform.machine()}, with {', '.join(found)}.")
+
+
+def _check_folders() -> Iterator[Check]:
+    for folder in dict.fromkeys((os.getcwd(), tempfile.gettempdir())):
+        free = shutil.disk_usage(folder).free
+        if not os.access(folder, os.W_OK):
+            yield Check(f"{folder} cannot be written to.", "Work in a folder of your own.")
+        else:
+            remedy = "Free at least 1 GB there." if free < _LEAST_FREE else None
+            yield Check(f"{folder} has {free / 1e9:.1f} GB free.", remedy)
+
+
+def _check_files(recipe: Recipe) -> Iterator[Check]:
+    model = recipe.model if recipe.model and ":" not in recipe.model.name else None  # else it is a factory
+    paths = {"model": model, "weights": recipe.weights, "calib": recipe.calib, "data": recipe.eval.data}
+    for key, path in paths.items():
+        if path and not path.exists():
+            yield Check(f"`{key}` names {path}, which does not exist.", f"Correct it in {FILE_NAME}.")
+
+
+def _check_toolchain(settings: CompileSettings, sdk: Sdk, accept: bool, build: bool) -> Iterator[Check]:
+    with reach(
+        settings.toolchain, settings.toolchain_python, sdk, accept_host_key=accept, build=build
+    ) as given:
+        if given:
+            yield from examine(given, sdk).checks
+        elif settings.toolchain == "none":
+            yield Check("The toolchain is `none`, so `compile` stops after quantizing.")
+        else:
+            yield Check(
+                f"TI's tools were not found, as {TOOLS_VARIABLE} is not set. `compile` will only quantize.",
+                f"Use {ELSEWHERE}. On x86-64 Linux, you can also unpack {tools_urls(sdk)[0]} "
+                "and pass its folder as --toolchain.",
+            )
+
+
+def _check_board(name: str, recipe: Recipe, sdk: Sdk, accept_host_key: bool) -> Iterator[Check]:
+    settings = resolve_board(name, recipe)
+    with connect_board(settings, accept_host_key=accept_host_key) as host:
+        yield Check(f"Logged in to {host.name}.")
+        yield from check_board(host, settings, sdk)
+        if settings.sudo:
+            host.as_root()
+            yield Check("The login can use sudo.")
