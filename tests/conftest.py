@@ -21,6 +21,8 @@ def closed_port():
 def _isolate(patch, home, port):
     for name in ("HOME", "USERPROFILE"):
         patch.setenv(name, str(home))
+    for secret in ("SUDO", "JUMP"):
+        patch.delenv(f"EDGEKIT_{secret}_PASSWORD", raising=False)
     for name in ("SSH_AUTH_SOCK", "EDGEKIT_SSH_PASSWORD", "TIDL_TOOLS_PATH"):
         patch.delenv(name, raising=False)
     servers.point_ssh_at(home, port)
@@ -51,12 +53,25 @@ def _dropbear():
         yield server
 
 
+@pytest.fixture(scope="session")
+def openssh():
+    with servers.openssh() as server:
+        yield server
+
+
 @pytest.fixture
-def board(_dropbear, board_python, home):
-    """A real SSH server, reached as `tda4vm`, whose key is in known_hosts."""
-    port, host_key, login_home = _dropbear
+def board(request, board_python, home, monkeypatch):
+    """A real SSH server, reached as `tda4vm`, whose key is in known_hosts. Its parameter can be "openssh"."""
+    if getattr(request, "param", "dropbear") == "openssh":
+        port, host_key, login_home, key = request.getfixturevalue("openssh")
+        shutil.copy(key, home / ".ssh/id_ed25519")
+    else:
+        port, host_key, login_home = request.getfixturevalue("_dropbear")
     folder = Path(tempfile.mkdtemp(dir=login_home))
     servers.hand_over(folder)
+    monkeypatch.setattr("edgekit.runtime.board_facts._DEVICE_TREE", f"{folder}/compatible")
+    monkeypatch.setattr("edgekit.runtime.board_facts._INIT_SCRIPTS", (f"{folder}/init_script.sh",))
+    monkeypatch.setattr("edgekit.runtime.inference._DSP_LOGGER", f"{folder}/remote_log")
     servers.point_ssh_at(home, port)
     (home / ".ssh/known_hosts").write_text(f"[127.0.0.1]:{port} {host_key}\n")
     yield servers.Board(port, host_key, login_home, board_python, folder)

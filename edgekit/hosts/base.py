@@ -18,6 +18,18 @@ class TimedOut(EnvironmentFault):
     """A command passed its time limit and was ended."""
 
 
+class Unreachable(EnvironmentFault):
+    """No connection came about."""
+
+
+class ConnectionLost(EnvironmentFault):
+    @classmethod
+    def to(cls, host: str) -> "ConnectionLost":
+        return cls(
+            f"The connection to {host} was lost.", "Check its power supply and network, then try again."
+        )
+
+
 @dataclass(frozen=True)
 class Completed:
     status: int
@@ -41,7 +53,7 @@ class Process(ABC):
 
     @abstractmethod
     def kill(self) -> None:
-        """End the command from any thread, and release whoever waits for it."""
+        """End the command and its children from any thread, and release whoever waits for it."""
 
     @abstractmethod
     def close_stdin(self) -> None: ...
@@ -50,7 +62,7 @@ class Process(ABC):
     def _status(self) -> int: ...
 
     def wait(self) -> int:
-        """Close stdin and return the exit status, which is negative after a signal."""
+        """Close stdin and return the exit status, which after signal N is -N, or a shell's 128 + N."""
         self.close_stdin()
         status = self._status()
         self._drain.join(_DRAIN_SECONDS)
@@ -109,7 +121,7 @@ class Host(ABC):
     def start(
         self, command: Sequence[str], env: Mapping[str, str] | None = None
     ) -> AbstractContextManager[Process]:
-        """Start a command to talk to while it runs. Leaving the block lets go of it."""
+        """Start a command to talk to while it runs. Leaving the block ends it."""
 
     def run(self, command: Sequence[str], *, timeout: float = 120) -> Completed:
         with self.start(command) as process, process.limit(timeout):

@@ -10,9 +10,9 @@ import paramiko
 
 from edgekit.errors import EnvironmentFault
 from edgekit.hosts.host_keys import at_terminal
-from edgekit.hosts.ssh_config import Endpoint
+from edgekit.hosts.ssh_config import PASSWORD_VARIABLE, Endpoint
 
-PASSWORD_VARIABLE = "EDGEKIT_SSH_PASSWORD"
+SUDO_VARIABLE = "EDGEKIT_SUDO_PASSWORD"
 
 
 def log_in(transport: paramiko.Transport, endpoint: Endpoint) -> None:
@@ -31,8 +31,16 @@ def log_in(transport: paramiko.Transport, endpoint: Endpoint) -> None:
         raise EnvironmentFault(
             f"{endpoint.address} refused the login as {endpoint.user}. It takes: {', '.join(methods)}.",
             "Check the board's `user`. Add your key with `ssh-copy-id`, or give the password at the "
-            f"prompt or in {PASSWORD_VARIABLE}.",
+            f"prompt or in {endpoint.password_variable}.",
         )
+
+
+def sudo_password(host: str) -> str | None:
+    """Usually the login's own."""
+    password = os.environ.get(SUDO_VARIABLE, os.environ.get(PASSWORD_VARIABLE))
+    if password is None and at_terminal():
+        return getpass.getpass(f"Password for sudo on {host}: ")
+    return password
 
 
 def _try_keys(transport: paramiko.Transport, endpoint: Endpoint) -> None:
@@ -44,7 +52,7 @@ def _try_keys(transport: paramiko.Transport, endpoint: Endpoint) -> None:
 
 
 def _try_password(transport: paramiko.Transport, endpoint: Endpoint) -> None:
-    password = os.environ.get(PASSWORD_VARIABLE)
+    password = os.environ.get(endpoint.password_variable)
     if password is None and at_terminal():
         password = getpass.getpass(f"Password of {endpoint.user}@{endpoint.address}: ")
     if password is not None:

@@ -1,15 +1,18 @@
 """Where a host name leads, by `~/.ssh/config`."""
 
+import getpass
 import glob
 import re
 import shlex
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import paramiko
 
 from edgekit.errors import InputError
 
+PASSWORD_VARIABLE = "EDGEKIT_SSH_PASSWORD"
+_JUMP_PASSWORD_VARIABLE = "EDGEKIT_JUMP_PASSWORD"  # so that a gateway is never sent the board's
 _DEFAULT_USER = "root"  # the login of TI's images
 _DEFAULT_KEYS = ("~/.ssh/id_ed25519", "~/.ssh/id_ecdsa", "~/.ssh/id_rsa")
 _DESTINATION = re.compile(
@@ -18,6 +21,7 @@ _DESTINATION = re.compile(
 )
 _INCLUDE = re.compile(r"^[ \t]*include[ \t=]+(.*)$", re.IGNORECASE | re.MULTILINE)
 _MAX_INCLUDE_DEPTH = 16
+_MAX_JUMPS = 8
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,10 +34,19 @@ class Endpoint:
     identities: tuple[Path, ...]
     identities_only: bool
     timeout: float
+    jump: "Endpoint | None" = None  # the host to reach it from
+    password_variable: str = PASSWORD_VARIABLE
 
 
 def find_endpoint(destination: str, user: str | None = None, port: int | None = None) -> Endpoint:
     """`destination` is `[user@]host[:port]`. What is given here wins over the file."""
+    return _find(destination, user, port)
+
+
+def _find(
+    destination: str, user: str | None, port: int | None, route: str | None = None, jumps: int = 0
+) -> Endpoint:
+    """`route` replaces the host's own ProxyJump. `jumps` counts the hosts that lie behind it."""
     parts = _DESTINATION.fullmatch(destination)
     if parts is None:
         raise InputError(f"{destination!r} is not a host name.", "Give an address, an alias or USER@HOST.")
@@ -46,11 +59,14 @@ def find_endpoint(destination: str, user: str | None = None, port: int | None = 
         raise InputError(f"Cannot read {file}: {error}.", "Mend that entry.") from error
     if not 0 < port < 65536:
         raise InputError(f"The port of {alias} is {port}.", "Use one from 1 to 65535.")
-    if any((entry.get(key) or "none").lower() != "none" for key in ("proxyjump", "proxycommand")):
+    route = route or entry.get("proxyjump", "none")
+    if route.lower() == "none" and (entry.get("proxycommand") or "none").lower() != "none":
         raise InputError(
-            f"{file} reaches {alias} through a proxy, which edgekit does not support.",
-            "Forward a port with `ssh -L`, and give the board that port on localhost.",
+            f"{file} reaches {alias} through a ProxyCommand, which edgekit does not run.",
+            "Use ProxyJump, or forward a port with `ssh -L` and give the board that port on localhost.",
         )
+    if jumps > _MAX_JUMPS:
+        raise InputError(f"The ProxyJump lines of {file} form a loop.", f"Set `ProxyJump none` for {alias}.")
     address = entry["hostname"]
     known_hosts = [
         *entry.get("userknownhostsfile", "~/.ssh/known_hosts").split(),
@@ -59,13 +75,20 @@ def find_endpoint(destination: str, user: str | None = None, port: int | None = 
     return Endpoint(
         address=address,
         port=port,
-        user=user or parts["user"] or entry.get("user", _DEFAULT_USER),
+        user=user or parts["user"] or entry.get("user") or (getpass.getuser() if jumps else _DEFAULT_USER),
         key_name=entry.get("hostkeyalias", address if port == 22 else f"[{address}]:{port}").lower(),
         known_hosts=tuple(Path(name).expanduser() for name in known_hosts),
         identities=tuple(Path(name).expanduser() for name in entry.get("identityfile", _DEFAULT_KEYS)),
         identities_only=entry.get("identitiesonly", "no").lower() == "yes",
         timeout=timeout,
+        jump=None if route.lower() == "none" else _last_hop(route, jumps + 1),
     )
+
+
+def _last_hop(route: str, jumps: int) -> Endpoint:
+    earlier, _, last = route.rpartition(",")
+    hop = _find(last.strip(), None, None, earlier, jumps)
+    return replace(hop, password_variable=_JUMP_PASSWORD_VARIABLE)
 
 
 def _read(file: Path, depth: int = 0) -> str:

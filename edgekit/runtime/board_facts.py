@@ -3,7 +3,9 @@
 import re
 from dataclasses import dataclass
 
+from edgekit.errors import CheckFailed
 from edgekit.hosts.base import Host
+from edgekit.recipe import BoardSettings
 
 CHIP = "j721e"  # the TDA4VM, as Linux names it
 _DEVICE_TREE = "/proc/device-tree/compatible"
@@ -31,6 +33,38 @@ def read_facts(host: Host) -> BoardFacts:
     tag = _assigned("EDGEAI_SDK_VERSION", r"\d+_\d+[\w-]*", text)
     version = tag or _assigned("EDGEAI_VERSION", r"\d+\.\d+", text)
     return BoardFacts(chip[1] if chip else None, release_of(version) if version else None, tag)
+
+
+def check_match(facts: BoardFacts, board: BoardSettings, sdk: str | None) -> list[str]:
+    """Refuse a board that cannot run artifacts of this SDK. Returns what could not be checked."""
+    if facts.chip not in (None, CHIP):
+        raise CheckFailed(
+            f"{board.host} has a {facts.chip} chip, and the artifacts are for the TDA4VM ({CHIP}).",
+            "Check that --board names the right board.",
+        )
+    doubts = [] if facts.chip else [f"{board.host} does not tell its chip, so that was not checked."]
+    declared, wanted = release_of(board.sdk or ""), release_of(sdk or "")
+    found = facts.sdk or declared
+    if declared not in (None, found):
+        doubts.append(
+            f"{board.host} runs SDK {found}, so its `sdk = {board.sdk}` in edgekit.toml is ignored."
+        )
+    if found is None:
+        doubts.append(
+            f"{board.host} does not tell its SDK, so edgekit cannot tell whether it is {wanted or 'right'}. "
+            "Set `sdk` in the board's table in edgekit.toml."
+        )
+    elif wanted is None:
+        doubts.append(
+            f"The artifacts' SDK is unknown, so edgekit cannot tell whether it is the board's, {found}."
+        )
+    elif found != wanted:
+        source = "" if facts.sdk else ", by edgekit.toml"
+        raise CheckFailed(
+            f"The artifacts are for SDK {wanted}, and {board.host} runs SDK {found}{source}.",
+            f"Compile with --sdk {found} and TI's tools of that release, or flash SDK {wanted}.",
+        )
+    return doubts
 
 
 def release_of(version: str) -> str | None:

@@ -14,10 +14,19 @@ RECORD = "deployed.json"  # written after the manifest, so not among its hashes
 class Deployment:
     board: str
     cpu: bool
+    name: str | None = None  # of its folder on the board
 
 
 def record_deployment(bundle: Bundle, deployment: Deployment) -> None:
     (bundle.path / RECORD).write_text(json.dumps(asdict(deployment)) + "\n", encoding="utf-8")
+
+
+def deployed_name(bundle: Bundle) -> str:
+    try:
+        last = last_deployment(bundle)
+    except InputError:  # deploying again is how a damaged record is mended
+        last = None
+    return (last and last.name) or bundle.manifest.name
 
 
 def last_deployment(bundle: Bundle) -> Deployment | None:

@@ -8,14 +8,19 @@ from typing import Any
 
 from edgekit.bundle import ARTIFACTS, MODEL, SIM, Array, Bundle, Feed, Manifest, TensorSpec
 from edgekit.errors import CheckFailed
+from edgekit.hosts.base import TimedOut
 from edgekit.recipe import BoardSettings
-from edgekit.runtime.board import open_slot
+from edgekit.runtime.board import connect_board
+from edgekit.runtime.board_facts import check_match, read_facts
+from edgekit.runtime.deployments import deployed_name
+from edgekit.runtime.latency import LatencySplit
 from edgekit.runtime.payload import accelerator_files, cpu_files
 from edgekit.runtime.runner import ACCELERATOR, CPU, Runner, RunnerFailed, start_runner
+from edgekit.runtime.slot import Slot
 from edgekit.runtime.toolchain import Toolchain
 from edgekit.tidl.logs import read_log
 
-_BOARD_SECONDS = 300.0
+_DSP_LOGGER = "/opt/vision_apps/vx_app_arm_remote_log.out"
 _EMULATOR_SECONDS = 3600.0  # it can take minutes over a frame
 _CHECK_BUNDLE = "Run `edgekit verify`, and check that the SDK there is the one given to --sdk."
 
@@ -24,6 +29,7 @@ _CHECK_BUNDLE = "Run `edgekit verify`, and check that the SDK there is the one g
 class Inference:
     outputs: Feed
     seconds: float  # of the run alone, without warm-up or transfer
+    split: LatencySplit | None = None
 
 
 class Session:
@@ -40,15 +46,18 @@ class Session:
         if not self._cpu and not any(key.startswith("ts:subgraph_") for key in reply.fields["spans"]):
             raise CheckFailed(f"{self._runner.where} offloaded nothing: all ran on the CPU.", _CHECK_BUNDLE)
         outputs = {spec.name: _shaped(reply.arrays, spec) for spec in self._manifest.outputs}
-        return Inference(outputs, reply.fields["seconds"])
+        seconds = reply.fields["seconds"]
+        return Inference(outputs, seconds, LatencySplit.of_run(seconds, reply.fields["spans"]))
 
     @contextmanager
-    def loaded(self, folder: str, options: Mapping[str, str]) -> Iterator["Session"]:
+    def loaded(
+        self, folder: str, options: Mapping[str, str], dsp_logger: str | None = None
+    ) -> Iterator["Session"]:
         job: dict[str, Any] = {"verb": "infer", "folder": folder, "options": options}
         if self._cpu:
             job |= {"provider": CPU, "model": SIM}
         else:
-            job |= {"provider": ACCELERATOR, "model": MODEL, "artifacts": ARTIFACTS}
+            job |= {"provider": ACCELERATOR, "model": MODEL, "artifacts": ARTIFACTS, "dsp_logger": dsp_logger}
         with self._step():
             providers = self._runner.ask(job).fields["providers"]
         if job["provider"] not in providers:
@@ -60,11 +69,11 @@ class Session:
 
     @contextmanager
     def _step(self) -> Iterator[None]:
-        """One exchange, within the time limit. An error in the log explains more than a crash does."""
+        """One exchange, within the time limit. An error in the log explains more than a crash or a hang."""
         try:
             with self._runner.process.limit(self._timeout):
                 yield
-        except RunnerFailed:
+        except (RunnerFailed, TimedOut):
             self._check_log(self._runner.process.log)
             raise
         log = self._runner.process.log
@@ -74,7 +83,9 @@ class Session:
     def _check_log(self, text: str) -> None:
         if failures := read_log(text).failures:
             raise CheckFailed(
-                f"{self._runner.where} logged an error: {'; '.join(failures[:3])}", _CHECK_BUNDLE
+                f"{self._runner.where} logged an error: {' '.join(failures[:3])}",
+                f"The bundle is for SDK {self._manifest.sdk}: check that the same one runs there. "
+                "If so, restart the board, which frees what earlier runs left on the accelerator.",
             )
 
 
@@ -90,20 +101,23 @@ def on_emulator(bundle: Bundle, toolchain: Toolchain) -> Iterator[Session]:
 
 
 @contextmanager
-def on_board(bundle: Bundle, board: BoardSettings, *, cpu: bool, accept_host_key: bool) -> Iterator[Session]:
+def on_board(
+    bundle: Bundle, board: BoardSettings, *, cpu: bool, accept_host_key: bool, name: str | None = None
+) -> Iterator[Session]:
     files = cpu_files(bundle) if cpu else accelerator_files(bundle)
-    with open_slot(bundle, board, accept_host_key=accept_host_key) as slot:
+    with connect_board(board, accept_host_key=accept_host_key) as login:
+        if not cpu:  # the board may have been flashed since the deploy
+            check_match(read_facts(login), board, bundle.manifest.sdk)
+        slot = Slot.named(name or deployed_name(bundle), login.as_root() if board.sudo else login, board)
         if differing := slot.differing(files):
             raise CheckFailed(
                 f"{slot.host.name} does not hold this bundle. Missing or different in {slot.folder}: "
                 f"{', '.join(differing)}.",
                 f"Run `edgekit deploy{' --cpu' if cpu else ''}` first.",
             )
-        with start_runner(
-            slot.host, ["sudo", "-n", board.python] if board.sudo else [board.python]
-        ) as runner:
-            session = Session(runner, bundle.manifest, cpu=cpu, timeout=_BOARD_SECONDS)
-            with session.loaded(slot.folder, {}):
+        with start_runner(slot.host, [board.python]) as runner:
+            session = Session(runner, bundle.manifest, cpu=cpu, timeout=board.timeout)
+            with session.loaded(slot.folder, {}, _DSP_LOGGER):
                 yield session
 
 

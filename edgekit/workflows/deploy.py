@@ -1,14 +1,17 @@
 """Check a bundle and copy it to a board."""
 
+import shlex
 from pathlib import Path
 
-from edgekit.bundle import Bundle
-from edgekit.errors import CheckFailed
-from edgekit.recipe import PathLike, load_recipe, required
+from edgekit.bundle import INFER, MANIFEST, Bundle
+from edgekit.errors import CheckFailed, InputError
+from edgekit.recipe import BoardSettings, PathLike, load_recipe, required
 from edgekit.report.results.deploy import DeployResult
-from edgekit.runtime.board import open_slot, resolve_board
-from edgekit.runtime.deployments import Deployment, record_deployment
-from edgekit.runtime.payload import deployed_files
+from edgekit.runtime.board import resolve_board
+from edgekit.runtime.delivery import Delivery, writable_slot
+from edgekit.runtime.deployments import Deployment, deployed_name, record_deployment
+from edgekit.runtime.parcel import Parcel
+from edgekit.runtime.slot import folder_name
 from edgekit.workflows.verify import verify
 
 __all__ = ["DeployResult", "deploy"]
@@ -18,43 +21,93 @@ def deploy(
     bundle: PathLike | None = None,
     *,
     board: str | None = None,
+    name: str | None = None,
     cpu: bool = False,
+    rollback: bool = False,
     accept_host_key: bool = False,
     config: PathLike | None = None,
 ) -> DeployResult:
-    """Verify `bundle`, copy it to `board`, check its hashes there and swap it in whole.
+    """Verify `bundle`, send `board` the files that it lacks, check their hashes and swap them in whole.
 
+    `bundle` can also be a model from TI's zoo.
     `board` is a table in edgekit.toml or an SSH host, and defaults to the file's only board.
+    `name` is the folder on the board. It defaults to the last one used, and then to the model's name.
     `cpu` prepares a run of sim.onnx on the Arm cores, which needs no compiled bundle.
+    `rollback` copies nothing, and brings back what that folder held before.
     `accept_host_key` trusts a board that known_hosts does not list. A changed key is always refused.
     """
     recipe = load_recipe(config)
     path = recipe.bundle if bundle is None else Path(bundle).expanduser()
-    opened = Bundle.open(required(path, "bundle", "BUNDLE", "bundle"))
     if board is None and len(recipe.boards) == 1:
         [board] = recipe.boards
+    if name is not None and name != folder_name(name):
+        raise InputError(f"--name is {name!r}.", "Give a folder's name, without a slash or a leading dot.")
+    if rollback and name is not None:
+        board = required(board, "board", "--board", "[boards.NAME]")
+        return _roll_back(board, resolve_board(board, recipe), name, accept_host_key)
+
+    path = required(path, "bundle", "BUNDLE", "bundle")
+    ours = Bundle.open(path) if cpu or not path.is_dir() or (path / MANIFEST).exists() else None
     board = required(board, "board", "--board", "[boards.NAME]")
+    settings = resolve_board(board, recipe)
+    folder = folder_name(name or (deployed_name(ours) if ours else path.resolve().name))
+    if rollback:
+        return _roll_back(board, settings, folder, accept_host_key)
 
-    if opened.manifest.compiled and not (verdict := verify(opened.path, config=config)).ok:
-        raise CheckFailed(
-            f"{opened.path} fails verification: {' '.join(fault.message for fault in verdict.faults)}",
-            "Nothing was copied. Compile again; `edgekit verify` gives the details.",
-        )
-    files = deployed_files(opened, cpu=cpu)
-    with open_slot(opened, resolve_board(board, recipe), accept_host_key=accept_host_key) as slot:
-        size = slot.install(opened, files)
-
-    warnings = []
-    try:
-        record_deployment(opened, Deployment(board, cpu))
-    except OSError as error:
-        warnings.append(f"Cannot note the board in {opened.path}: {error.strerror}. Give `eval` --board.")
+    parcel = _checked(path, ours, cpu, config)
+    delivery = Delivery(parcel, settings, folder, cpu, replace_other=name is not None)
+    placed = delivery.run(accept_host_key=accept_host_key)
+    warnings = [*delivery.warnings, *(_record(ours, Deployment(board, cpu, folder)) if ours else ())]
     return DeployResult(
-        bundle=opened.path,
+        bundle=path,
         board=board,
-        folder=slot.folder,
+        folder=placed,
         cpu=cpu,
-        files=len(files),
-        bytes=size,
+        plain=ours is None,
+        files=len(parcel.hashes),
+        bytes=sum(map(parcel.size, parcel.hashes)),
+        sent_bytes=delivery.sent_bytes,
+        command=_infer_command(settings, placed, cpu) if ours and INFER in parcel.hashes else None,
         warnings=tuple(warnings),
     )
+
+
+def _checked(path: Path, ours: Bundle | None, cpu: bool, config: PathLike | None) -> Parcel:
+    if ours and not ours.manifest.compiled:
+        return Parcel.of_bundle(ours, cpu=cpu)
+    verdict = verify(path, config=config)
+    if not verdict.ok:
+        raise CheckFailed(
+            f"{path} fails verification: {' '.join(fault.message for fault in verdict.faults)}",
+            f"Nothing was copied. {verdict.faults[0].remedy}",
+        )
+    return Parcel.of_bundle(ours, cpu=cpu) if ours else Parcel.of_folder(path, verdict.sdk)
+
+
+def _roll_back(board: str, settings: BoardSettings, name: str, accept_host_key: bool) -> DeployResult:
+    with writable_slot(name, settings, accept_host_key=accept_host_key) as slot:
+        label = slot.roll_back()
+        sizes = [file.size for file in slot.survey(label.hashes).values()]
+    return DeployResult(
+        bundle=Path(label.origin or name),
+        board=board,
+        folder=slot.folder,
+        rolled_back=True,
+        plain=MANIFEST not in label.hashes,
+        files=len(sizes),
+        bytes=sum(sizes),
+    )
+
+
+def _record(bundle: Bundle, deployment: Deployment) -> list[str]:
+    try:
+        record_deployment(bundle, deployment)
+    except OSError as error:
+        return [f"Cannot note the board in {bundle.path}: {error.strerror}. Give `eval` --board and --name."]
+    return []
+
+
+def _infer_command(board: BoardSettings, folder: str, cpu: bool) -> str:
+    script = ("" if folder.startswith("/") else "~/") + shlex.quote(f"{folder}/{INFER}")
+    sudo = "sudo " if board.sudo and not cpu else ""
+    return f"{sudo}{shlex.quote(board.python)} {script} INPUT{' --cpu' if cpu else ''}"

@@ -10,7 +10,16 @@ from edgekit.errors import CheckFailed, EnvironmentFault, InputError
 from edgekit.evaluate import places, verdict
 from edgekit.evaluate.comparison import Comparison, compare
 from edgekit.graph.session import Session
-from edgekit.recipe import BoardSettings, EvalSettings, CompileSettings, PathLike, Recipe, load_recipe, override, required
+from edgekit.recipe import (
+    BoardSettings,
+    CompileSettings,
+    EvalSettings,
+    PathLike,
+    Recipe,
+    load_recipe,
+    override,
+    required,
+)
 from edgekit.report.results.eval import EvalResult, Latency, OutputResult
 from edgekit.runtime.board import resolve_board
 from edgekit.runtime.deployments import last_deployment

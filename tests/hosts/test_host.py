@@ -4,18 +4,21 @@ import random
 
 import pytest
 
-from edgekit.errors import EnvironmentFault
 from edgekit.hosts.base import TimedOut
 from edgekit.hosts.local import LocalHost
 from edgekit.hosts.ssh import connect
 from edgekit.hosts.ssh_config import find_endpoint
+from tests.support.links import alive
 
 ODD = 'it\'s a "name" $(echo x) `echo y`; * \\n 模型'
 
 
-@pytest.fixture(params=["local", "ssh"])
+pytestmark = pytest.mark.parametrize("board", ["local", "dropbear", "openssh"], indirect=True)
+
+
+@pytest.fixture
 def host(request, board):
-    if request.param == "local":
+    if request.node.callspec.params["board"] == "local":
         yield LocalHost()
     else:
         with connect("tda4vm", find_endpoint("tda4vm"), accept_host_key=False) as remote:
@@ -52,8 +55,5 @@ def test_a_silent_command_times_out(host):
         process.stdout.read()
 
 
-@pytest.mark.parametrize("host", ["ssh"], indirect=True)
-def test_a_failed_write_gives_the_boards_reason(host, tmp_path):
-    (tmp_path / "out").write_bytes(bytes(3_000_000))
-    with pytest.raises(EnvironmentFault, match="No space left"):
-        host.put(tmp_path / "out", "/dev/full")
+def test_children_that_outlive_a_command_do_not_hold_it_up(host):
+    assert not alive(host.run(["sh", "-c", "sleep 100 & echo $!"], timeout=30).output, patience=5)

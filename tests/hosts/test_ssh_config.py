@@ -23,6 +23,19 @@ def test_destinations_and_included_files(home, destination, expected):
     assert (found.user, found.address, found.port, found.key_name) == expected
 
 
+def test_jump_hosts_are_listed_from_the_nearest(home, monkeypatch):
+    monkeypatch.setenv("LOGNAME", "me")
+    (home / ".ssh/config").write_text("Host tda4vm\n ProxyJump a,you@b:2\nHost *\n HostName 127.0.0.1\n")
+    last = find_endpoint("tda4vm").jump
+    assert (last.user, last.port, last.jump.user, last.jump.port, last.jump.jump) == (
+        "you",
+        2,
+        "me",
+        22,
+        None,
+    )
+
+
 @pytest.mark.parametrize("name", ["", "-v", "two words", "a;b", "$(echo a)", "tda4vm:70000"])
 def test_what_is_no_host_is_refused(name):
     with pytest.raises(InputError):
@@ -35,7 +48,8 @@ def test_what_is_no_host_is_refused(name):
         ("Port x", "Cannot read"),
         ("Port", "Cannot read"),
         ("Include config", "loop"),
-        ("ProxyJump a", "proxy"),
+        ("ProxyCommand true", "ProxyCommand"),
+        ("ProxyJump tda4vm:22", "loop"),
     ],
 )
 def test_a_config_that_cannot_be_followed_is_refused(home, text, cause):

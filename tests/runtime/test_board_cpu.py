@@ -2,6 +2,7 @@
 
 import ast
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -75,10 +76,9 @@ def test_an_error_logged_after_the_last_frame_fails(board, deployed):
         run(deployed(), settings)
 
 
-def test_a_silent_board_times_out(board, deployed, monkeypatch):
-    monkeypatch.setattr("edgekit.runtime.inference._BOARD_SECONDS", 0.2)
+def test_a_silent_board_times_out(board, deployed):
     with pytest.raises(edgekit.EnvironmentFault, match="power supply"):
-        run(deployed(), wrapped_python(board, "cat > /dev/null"))
+        run(deployed(), replace(wrapped_python(board, "cat > /dev/null"), timeout=0.2))
 
 
 def test_a_missing_python_or_runtime_is_named(board, deployed):

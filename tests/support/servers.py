@@ -1,10 +1,11 @@
-"""A real Dropbear on loopback, and a Python with the board's onnxruntime.
+"""A real Dropbear and OpenSSH on loopback, and a Python with the board's onnxruntime.
 
-Both are unpacked once into a folder under /tmp, and change nothing else on the machine.
+They are unpacked once into a folder under /tmp, and change nothing else on the machine.
 """
 
 import os
 import re
+import shlex
 import shutil
 import socket
 import subprocess
@@ -21,12 +22,24 @@ from edgekit.recipe import BoardSettings
 
 # Taken before the tests replace HOME, under which package managers keep their settings.
 ENVIRONMENT = dict(os.environ)
-PACKAGES = ("dropbear-bin", "libtomcrypt1", "libtommath1", "libnss-wrapper")
+PACKAGES = ("dropbear-bin", "libtomcrypt1", "libtommath1", "libnss-wrapper", "openssh-server", "libwrap0")
 RUNTIME = ("onnxruntime==1.15.1", "numpy<2", "onnx==1.14.1")  # the double of TI's runtime needs onnx
 NOBODY = 65534
 # `root` has no password, as on TI's images. `debian` has this one, or a key in authorized_keys.
 PASSWORD = "temppwd"
 PASSWORD_HASH = "$5$edgekit$YaOzwLy2lO3u7/M54TQreSc9WEDV/oNgQXN7akloju."
+# It raises no privilege. Like the real one, it reads a password from stdin only with -S.
+SUDO = """#!/bin/sh
+echo "$*" >> {calls}
+while [ "$1" != -- ]; do [ "$1" != -S ] || stdin=yes; shift; done; shift
+if [ -n {password} ]; then
+    [ "$stdin" ] || {{ echo "sudo: a password is required" >&2; exit 1; }}
+    until [ "$typed" = {password} ]; do
+        read -r typed || {{ echo "sudo: 1 incorrect password attempt" >&2; exit 1; }}
+    done
+fi
+SUDO_USER=$USER exec "$@"
+"""
 
 
 @dataclass(frozen=True)
@@ -42,6 +55,18 @@ class Board:
     @property
     def bundles(self):
         return self.folder / "edgekit"
+
+    def pose_as(self, chip="j721e", sdk="11_02_00"):
+        """Write what TI's images say of themselves, where the `board` fixture has edgekit look."""
+        (self.folder / "compatible").write_text(f"ti,{chip}-sk\0ti,{chip}\0")
+        (self.folder / "init_script.sh").write_text(f"#!/bin/bash\nexport EDGEAI_SDK_VERSION={sdk}\n")
+
+    def install_sudo(self, password=None):
+        """A mock, which only the OpenSSH board finds."""
+        calls, program = shlex.quote(str(self.folder / "sudo calls")), self.home / "bin/sudo"
+        program.parent.mkdir(exist_ok=True)
+        program.write_text(SUDO.format(calls=calls, password=shlex.quote(password or "")))
+        program.chmod(0o755)
 
     def settings(self, **changes):
         return BoardSettings(
@@ -76,7 +101,38 @@ def board_python():
 @contextmanager
 def dropbear():
     """Yield the port, the host key and the logins' home of a running server."""
-    root = _cached("dropbear", _unpack_dropbear) / "root"
+    with _server_files() as (root, folder, prefix):
+        made = _run(*prefix, root / "usr/bin/dropbearkey", "-t", "ed25519", "-f", folder / "key")
+        host_key = next(" ".join(line.split()[:2]) for line in made.splitlines() if line.startswith("ssh-"))
+        port = _free_port()
+        options = ["-F", "-E", "-B", "-j", "-k", "-r", folder / "key", "-P", folder / "pid"]
+        with _serving([*prefix, root / "usr/sbin/dropbear", *options, "-p", f"127.0.0.1:{port}"], folder):
+            yield port, host_key, folder / "home"
+
+
+@contextmanager
+def openssh(*settings, key_type="ed25519"):
+    """The same for OpenSSH, and last the key that it lets in. Programs in the home's bin/ come first."""
+    with _server_files() as (root, folder, prefix):
+        for name, kind in (("key", key_type), ("id", "ed25519")):
+            _run(*prefix, "ssh-keygen", "-q", "-t", kind, "-b", "2048", "-N", "", "-f", folder / name)
+        port = _free_port()
+        settings += (
+            *(f"ListenAddress 127.0.0.1:{port}", "PermitOpen 127.0.0.1:*", f"PidFile {folder}/pid"),
+            *(f"AuthorizedKeysFile {folder}/id.pub", "StrictModes no", "PasswordAuthentication no"),
+            f"SetEnv PATH={folder}/home/bin:/usr/bin:/bin",
+        )
+        (folder / "config").write_text("\n".join(settings) + "\n")
+        (folder / "config").chmod(0o644)
+        options = ["-D", "-e", "-f", folder / "config", "-h", folder / "key"]
+        with _serving([*prefix, root / "usr/sbin/sshd", *options], folder):
+            yield port, " ".join((folder / "key.pub").read_text().split()[:2]), folder / "home", folder / "id"
+
+
+@contextmanager
+def _server_files():
+    """Yield the unpacked programs, a folder with logins and a home, and how to run a program there."""
+    root = _cached("ssh-servers", _unpack_servers) / "root"
     wrapper = next(root.glob("usr/lib/*/libnss_wrapper.so"))
     uid, gid = (os.getuid(), os.getgid()) if os.getuid() else (NOBODY, NOBODY)
     with tempfile.TemporaryDirectory(prefix="edgekit-board-", dir="/tmp") as name:
@@ -95,21 +151,25 @@ def dropbear():
             *(f"LD_LIBRARY_PATH={wrapper.parent}", f"LD_PRELOAD={wrapper}"),
             *(f"NSS_WRAPPER_PASSWD={folder}/passwd", f"NSS_WRAPPER_GROUP={folder}/group"),
         ]
-        made = _run(*prefix, root / "usr/bin/dropbearkey", "-t", "ed25519", "-f", folder / "key")
-        host_key = next(" ".join(line.split()[:2]) for line in made.splitlines() if line.startswith("ssh-"))
-        with socket.socket() as probe:
-            probe.bind(("127.0.0.1", 0))
-            port = probe.getsockname()[1]
-        options = ["-F", "-E", "-B", "-j", "-k", "-r", folder / "key", "-P", folder / "pid"]
-        command = [*prefix, root / "usr/sbin/dropbear", *options, "-p", f"127.0.0.1:{port}"]
-        with (folder / "log").open("wb") as log, subprocess.Popen(command, stderr=log, cwd=folder) as server:
-            try:
-                while not (folder / "pid").exists():  # written once it listens
-                    assert server.poll() is None, (folder / "log").read_text()
-                    time.sleep(0.02)
-                yield port, host_key, home
-            finally:
-                server.terminate()
+        yield root, folder, prefix
+
+
+def _free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+@contextmanager
+def _serving(command, folder):
+    with (folder / "log").open("wb") as log, subprocess.Popen(command, stderr=log, cwd=folder) as server:
+        try:
+            while not (folder / "pid").exists():  # written once it listens
+                assert server.poll() is None, (folder / "log").read_text()
+                time.sleep(0.02)
+            yield
+        finally:
+            server.terminate()
 
 
 def _cached(name, build):
@@ -136,7 +196,7 @@ def _cached(name, build):
     return folder
 
 
-def _unpack_dropbear(folder):
+def _unpack_servers(folder):
     try:
         _run("apt-get", "download", *PACKAGES, cwd=folder)
     except subprocess.CalledProcessError:  # stale or missing lists: fetch a private copy

@@ -29,7 +29,7 @@ def board_returns(monkeypatch):
 
     def install(compute):
         def run(frame):
-            return SimpleNamespace(outputs=compute(frame["x"]), seconds=0.002)
+            return inference.Inference(compute(frame["x"]), seconds=0.002)
 
         @contextmanager
         def on_board(*arguments, **options):

@@ -3,6 +3,7 @@ from pathlib import Path
 from typing import Literal
 
 from edgekit.evaluate.comparison import OutputComparison
+from edgekit.runtime.latency import LatencySplit
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,7 @@ class OutputResult:
 class Latency:
     median_ms: float
     max_ms: float
+    split: LatencySplit | None = None  # of the median; only from the accelerator
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,6 +39,7 @@ class EvalResult:
     frames: int
     mad: float
     max_mad: float | None
+    max_latency: float | None = None  # the limit in ms, if it was checked
     outputs: tuple[OutputResult, ...]
     latency: Latency | None  # only ever from a board
     host_time: Latency | None  # of a simulation or emulation, which says nothing about the chip

@@ -7,7 +7,24 @@ from edgekit.report.terminal import labelled, show_warnings
 
 def render(result: DeployResult, console: Console) -> None:
     show_warnings(console, result.warnings)
-    labelled(console, "Deployed", "bold green", f"{result.bundle} to {result.board}:{result.folder}")
-    console.print(f"{result.files} files, {decimal(result.bytes)}; their hashes match on the board.")
+    place = f"{result.board}:{result.folder}"
+    if result.rolled_back:
+        labelled(console, "Rolled back", "bold green", f"{place} to an earlier deploy of {result.bundle}")
+    else:
+        labelled(console, "Deployed", "bold green", f"{result.bundle} to {place}")
+    sent = decimal(result.sent_bytes) if result.sent_bytes else "nothing"
+    console.print(
+        f"{result.files} files, {decimal(result.bytes)}; sent {sent}. Their hashes match on the board."
+    )
+    if result.command:
+        console.print(f"To run it on an input of your own, on the board:\n  {result.command}")
+    labelled(console, "Next:", "bold", _next(result))
+
+
+def _next(result: DeployResult) -> str:
+    if result.rolled_back:
+        return "Restart whatever uses the model. Another --rollback undoes this one."
+    if result.plain:
+        return "Give that folder to TI's apps as their model_path. `eval` needs a bundle from edgekit."
     where = "sim.onnx on the board's Arm cores, without the accelerator" if result.cpu else "it on the board"
-    labelled(console, "Next:", "bold", f"`edgekit eval` measures {where}.")
+    return f"`edgekit eval` measures {where}."
