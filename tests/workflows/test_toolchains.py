@@ -6,6 +6,7 @@ import re
 import shutil
 import subprocess
 import sys
+import threading
 import time
 from pathlib import Path
 
@@ -102,17 +103,26 @@ def test_compile_and_emulate_with_odd_paths(tools, place):
 
 
 @pytest.mark.parametrize("place", PLACES)
-@pytest.mark.parametrize(("fault", "timeout", "cause"), [("crash", 60, "SIGSEGV"), ("hang", 3, "within 3 s")])
-def test_a_crash_or_hang_leaves_the_last_bundle_and_nothing_else(tools, place, fault, timeout, cause):
+@pytest.mark.parametrize(("fault", "cause"), [("crash", "SIGSEGV"), ("hang", "within 77 s")])
+def test_a_crash_or_hang_leaves_the_last_bundle_and_nothing_else(tools, monkeypatch, place, fault, cause):
+    class Timer(threading.Timer):
+        def run(self):  # the compiler's time is up once its child has started, however slow this machine is
+            while self.interval == 77 and not self.finished.wait(0.05):
+                if '"child"' in double.record.read_text():
+                    self.interval = 0
+            super().run()
+
     edgekit.compile(toolchain="none")
     good, (double, flags, docker) = contents(), tools(place, fault=fault)
+    monkeypatch.setattr(threading, "Timer", Timer)
     with pytest.raises(edgekit.EnvironmentFault, match=cause) as raised:
-        edgekit.compile(**flags, timeout=timeout)
+        edgekit.compile(**flags, timeout=77)
     Path(raised.value.remedy.partition("log is ")[2]).unlink()
     assert contents() == good
-    for session in double.sessions():  # on a slow machine, the time may be up before the child starts
-        assert eventually(lambda s=session: not any(is_running(s.get(key, 0)) for key in ("pid", "child")))
-        assert eventually(lambda s=session: not Path(s["options"]["artifacts_folder"]).parent.exists())
+    (session,) = double.sessions()
+    pids = [session["pid"], session["child"]] if fault == "hang" else [session["pid"]]
+    assert eventually(lambda: not any(map(is_running, pids)))
+    assert eventually(lambda: not Path(session["options"]["artifacts_folder"]).parent.exists())
     assert not (docker and docker.containers())
 
 
