@@ -23,7 +23,11 @@ _MOVES = {
     "Pad": (0, 2),
 }
 _READS_ORDER_OR_SHAPE = ("Shape", "Size", "ArgMax", "ArgMin")
-_ARITHMETIC = ("Add", "Sub", "Mul", "Div", "Sqrt", "Reciprocal", "Cast", "Constant", "ConstantOfShape")
+# What training leaves between stored values and their quantizers: folded BatchNorm, and learned scales.
+_ARITHMETIC = (
+    *("Constant", "ConstantOfShape", "Shape", "Cast", "Where", "Add", "Sub", "Mul", "Div", "Pow"),
+    *("Abs", "Neg", "Sqrt", "Reciprocal", "Exp", "Log", "Round", "Floor", "Ceil"),
+)
 
 
 @dataclass

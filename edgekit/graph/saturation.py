@@ -9,7 +9,7 @@ import onnx_ir as ir
 from edgekit.bundle import Array, Feed
 from edgekit.graph.coding import Coding
 from edgekit.graph.editor import Editor
-from edgekit.graph.nodes import RESHAPES, clip_bounds, constant, data, name_of, op_of
+from edgekit.graph.nodes import RESHAPES, clip_bounds, constant, data, name_of, only_consumer, op_of
 from edgekit.graph.session import Session
 
 _NEVER_NEGATIVE = ("Relu", "Sigmoid", "HardSigmoid", "Softmax", "Exp", "Abs", "Sqrt")
@@ -48,7 +48,7 @@ def measure(
         tensors = session.run(frame)
         for node, coding in codings.items():
             values = tensors[name_of(data(node))].astype(np.float32, copy=False)
-            shapes[node] = values.shape
+            shapes[node], values = values.shape, values.clip(*_later_bounds(node))
             seen[node].append(_figures(values, *coding.bounds(values.shape)))
     found = {}
     for node, rows in seen.items():
@@ -56,6 +56,13 @@ def measure(
         below, above = (np.mean(rows, 0)[2:] > 1).tolist()
         found[node] = Reach(shapes[node], peak, depth, below, above)
     return found
+
+
+def _later_bounds(node: ir.Node) -> tuple[float, float]:
+    """What a Relu or Clip straight after the pair removes anyway need not be cut before it."""
+    pair = only_consumer(node.outputs[0])
+    reader = pair and only_consumer(pair.outputs[0])
+    return clip_bounds(reader) if reader and op_of(reader) in ("Relu", "Clip") else (-np.inf, np.inf)
 
 
 def _figures(values: Array, low: Array, high: Array) -> list[float]:
