@@ -30,22 +30,23 @@ exec 3>&2 2> /dev/null
 exit
 """
 # SIGKILL comes last, because a killed TIDL process holds the accelerator's resources until a power cycle.
+# BusyBox's `kill` takes no `--` before a group.
 GUARD = f"""
 exec 2> /dev/null
 trap '' HUP PIPE
-target=-$1; kill -s 0 -- "$target" || target=$1
+target=-$1; kill -0 "$target" || target=$1
 limit=; timeout 9 true && limit="timeout $2"
 lasts() {{
     tenths=$1
-    while kill -s 0 -- "$target"; do
+    while kill -0 "$target"; do
         [ $((tenths -= 1)) -ge 0 ] || return 0
-        sleep 0.1
+        sleep 0.1 || sleep 1
     done
     return 1
 }}
 echo "{READY.decode()}$$"
 while $limit sh -c 'read -r beat'; do :; done
-if lasts $(($3 / 5)) && kill -s TERM -- "$target" && lasts "$3"; then kill -s KILL -- "$target"; fi
+if lasts $(($3 / 5)) && kill -TERM "$target" && lasts "$3"; then kill -KILL "$target"; fi
 """
 
 

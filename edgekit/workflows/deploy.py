@@ -76,6 +76,11 @@ def _checked(path: Path, ours: Bundle | None, cpu: bool, config: PathLike | None
     if ours and not ours.manifest.compiled:
         return Parcel.of_bundle(ours, cpu=cpu)
     verdict = verify(path, config=config)
+    if ours is None and any(fault.code == "no-artifacts" for fault in verdict.faults):
+        raise InputError(
+            f"{path} is not a bundle: it has neither a {MANIFEST} nor TIDL's artifacts.",
+            "Name a folder that `edgekit compile` wrote, or a model from TI's zoo.",
+        )
     if not verdict.ok:
         raise CheckFailed(
             f"{path} fails verification: {' '.join(fault.message for fault in verdict.faults)}",

@@ -126,7 +126,7 @@ def test_sudo_leaves_stdin_to_the_command(board, monkeypatch, password):
         process.close_stdin()
         assert process.stdout.read() == b"root\nframes"
     calls = (board.folder / "sudo calls").read_text()
-    assert "kill -s TERM" in calls  # only root can end root's processes
+    assert "kill -TERM" in calls  # only root can end root's processes
     assert "secret" not in calls
 
 

@@ -306,3 +306,18 @@ def test_a_plain_model_goes_to_a_board_of_its_sdk(board, tmp_path):
 def test_a_plain_model_that_cannot_run_is_refused(name, cause):
     with pytest.raises(edgekit.CheckFailed, match=cause):
         edgekit.deploy(REAL / name)
+
+
+def test_a_folder_of_something_else_is_bad_input(tmp_path):
+    with pytest.raises(edgekit.InputError, match="is not a bundle"):
+        edgekit.deploy(tmp_path)
+
+
+@pytest.mark.parametrize("board", ["openssh"], indirect=True)
+def test_a_folder_that_the_login_cannot_write_is_tried_through_sudo(board, make_bundle, config):
+    board.install_sudo()
+    board.bundles.mkdir(mode=0o555)
+    config.write_text(board.table() + "sudo = true\n")
+    with pytest.raises(edgekit.EnvironmentFault, match="Permission denied"):  # the mock grants nothing
+        edgekit.deploy(make_bundle().path, cpu=True)
+    assert "mkdir" in (board.folder / "sudo calls").read_text()
