@@ -49,7 +49,7 @@ def caps_weights(options: Mapping[str, str]) -> bool:
 
 
 def adjusts_parameters(options: Mapping[str, str]) -> bool:
-    """Whether TIDL trims outliers or moves biases, which the import model does not follow."""
+    """Whether TIDL trims outliers or moves biases, as `calibration.py` describes."""
     level = options.get("accuracy_level", "1")
     keys = ("activation_clipping", "weight_clipping", "bias_calibration")
     return (
