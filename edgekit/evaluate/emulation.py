@@ -19,6 +19,8 @@ from edgekit.tidl.importer import Imported
 from edgekit.tidl.layers import Kind
 from edgekit.tidl.naming import UserNames
 
+# None of these may cost the user a finished compile.
+_MISHAPS = (EdgekitError, OSError, MemoryError, KeyboardInterrupt)
 _NAME = "emulator"
 _DIFFERS = "TI's emulator differs from sim.onnx"
 
@@ -43,8 +45,8 @@ class Emulation:
             with on_emulator(self.bundle, toolchain) as session:
                 running = tracked(frames, "Checking with TI's emulator", len(frames))
                 emulated = [session.run(frame).outputs for frame in running]
-        except EdgekitError as error:
-            message = f"TI's emulator could not run the check frames: {error.cause}"
+        except _MISHAPS as error:
+            message = f"TI's emulator did not finish the check frames: {_cause(error)}."
             return Check(_NAME, "failed", message, "emulator-failed")
         simulated = list(map(Session(self.bundle.path / SIM).run, frames))
         judge = Judge(self.imported, manifest)
@@ -64,8 +66,8 @@ class Emulation:
         self._far_off = far_off(self.bundle, simulated, emulated)
         try:
             self._trace(toolchain, [(index, frames[index], emulated[index]) for index in suspects])
-        except EdgekitError as error:
-            return self._without_traces(f"the traced run failed ({error.cause})")
+        except _MISHAPS as error:
+            return self._without_traces(f"the traced run did not finish ({_cause(error)})")
         if not self.layers:
             return self._without_traces("the emulator left no layer traces that edgekit can match")
         return self._by_layers(scope)
@@ -87,20 +89,21 @@ class Emulation:
 
     def _in_simulation(self, files: Feed) -> Feed:
         """The traces under the names and in the shapes that `sim.onnx` has."""
-        network, boundaries, matched = self.imported.network, self.metadata.subgraphs, {}
-        for boundary in boundaries:
-            traces = traced_tensors(
-                files, self.bundle.path / LOGS, boundary.name, is_alone=len(boundaries) == 1
-            )
-            for layer in (layer for layers in network.subgraphs for layer in layers):
-                for name in layer.outputs if layer.kind is not Kind.INDEX else ():
-                    # A subgraph's input is its own only where our layer is the conversion of it.
-                    origin, shape = network.origin(name), network.shape(name)
-                    if (origin in boundary.inputs) == bool(layer.nodes):
-                        continue
-                    values = traces.get(origin + CONVERTED, traces.get(name))
-                    if values is not None and _squeezed(values.shape) == _squeezed(shape):
-                        matched[name] = values.reshape(shape)
+        network, logs, matched = self.imported.network, self.bundle.path / LOGS, {}
+        for boundary in self.metadata.subgraphs:
+            traces = traced_tensors(files, logs, boundary.name, is_alone=len(self.metadata.subgraphs) == 1)
+            made = {name.removesuffix(CONVERTED) for name in traces} - set(boundary.inputs)
+            # Each subgraph converts its inputs itself, so a conversion goes with the layers that read it.
+            converted = {
+                name
+                for output in made & network.producers.keys()
+                for name in network.producers[output].inputs
+            }
+            for layer in (layer for layer in self.imported.fixed if layer.kind is not Kind.INDEX):
+                for name in set(layer.outputs) & (made if layer.nodes else converted):
+                    values = traces.get(network.origin(name) + CONVERTED, traces.get(name))
+                    if values is not None and _squeezed(values.shape) == _squeezed(network.shape(name)):
+                        matched[name] = values.reshape(network.shape(name))
         return matched
 
     def _by_layers(self, scope: str) -> Check:
@@ -148,6 +151,12 @@ class Emulation:
     def _unchecked(self, why: str) -> Check:
         message = f"{_DIFFERS} {_worst(self.outputs)}. This cannot be judged: {why.rstrip('.')}."
         return Check(_NAME, "unchecked", message)
+
+
+def _cause(error: BaseException) -> str:
+    return (error.cause if isinstance(error, EdgekitError) else str(error) or type(error).__name__).rstrip(
+        "."
+    )
 
 
 def _worst(outputs: list[Difference]) -> str:

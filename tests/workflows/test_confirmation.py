@@ -147,22 +147,27 @@ def test_without_traces_an_exact_model_fails_and_an_approximate_one_is_unchecked
     assert statuses(compile_with(GATED, offsets={"first": 1}, untraced=["*"]))["emulator"] == "unchecked"
 
 
-def test_a_gap_in_the_traces_is_admitted(compile_with):
-    result = compile_with(CHAIN, floors=["first"], untraced=["first"], code=1)
-    assert blamed(result) == {"emulator-differs": "second"}
-    assert "'first' left no trace" in message(result, "emulator")
-
-
 def test_traces_of_two_subgraphs_are_found_in_tmp_and_removed(compile_with):
     result = compile_with(SPLIT, offsets={"second": 3}, fixed_trace_base=True, code=1)
     assert blamed(result) == {"emulator-differs": "second"}
     assert not glob.glob("/tmp/tidl_trace_subgraph_1_*x00004_float.bin")
 
 
-@pytest.mark.parametrize(("text", "layer"), [(CHAIN, "second"), (SPLIT, None)])
-def test_an_old_release_can_trace_only_one_subgraph(compile_with, text, layer):
-    result = compile_with(text, sdk="8.6", offsets={"second": 100}, code=1)
-    assert blamed(result) == {"emulator-differs": layer}
+def test_an_old_release_is_traced_and_a_gap_in_the_traces_is_admitted(compile_with):
+    result = compile_with(CHAIN, sdk="8.6", floors=["first"], untraced=["first"], code=1)
+    assert blamed(result) == {"emulator-differs": "second"}
+    assert "'first' left no trace" in message(result, "emulator")
+
+
+def test_a_gross_difference_fails_where_subgraphs_overwrite_their_traces(compile_with):
+    result = compile_with(SPLIT, sdk="8.6", offsets={"second": 100}, code=1)
+    assert blamed(result) == {"emulator-differs": None}
+
+
+def test_layers_in_16_bits_are_confirmed(compile_with):
+    result = compile_with(CHAIN, "--layer-16bit", "first")
+    assert result["quantization"]["wide_layers"] > 0
+    assert set(statuses(result).values()) == {"confirmed"}
 
 
 def test_a_failing_emulator_does_not_cost_the_compile(compile_with):

@@ -259,11 +259,14 @@ def test_the_compiler_gets_the_prototxt_by_a_plain_path(double, monkeypatch):
 
     def put(self, source, destination):
         sent[destination] = source.read_bytes()
+        Path(destination).parent.mkdir(exist_ok=True)
         shutil.copyfile(source, destination)
 
     monkeypatch.setattr(LocalHost, "put", put)
-    assert succeed(*COMPILE, *META, *double[1])["compiled"]
-    options = double[0].sessions()[-1]["options"]
+    # The double has no detection layer, so it leaves the tail on the Arm.
+    result = json.loads(invoke(*COMPILE, *META, *double[1], "--json").stdout)
+    assert result["faults"][0]["code"] == "offload-differs"
+    options = double[0].sessions()[0]["options"]
     assert (options["model_type"], options["object_detection:meta_arch_type"]) == ("OD", "6")
     path = options["object_detection:meta_layers_names_list"]
     assert re.fullmatch(r"/[\w/.-]+", path)

@@ -1,7 +1,7 @@
 """A double of TI's onnxruntime, for tests. It shares no code with edgekit, so each checks the other.
 
 `install` layers it over a stock onnxruntime; `reference.run` gives its arithmetic alone.
-Not modelled: outlier clipping, bias calibration, per-channel scales, mixed precision and QDQ import.
+Not modelled: outlier clipping, bias calibration, per-channel scales, detection layers and QDQ import.
 """
 
 import json

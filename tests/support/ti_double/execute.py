@@ -33,6 +33,7 @@ def run_layers(net, feed, observe=lambda name, real: None):
     for layer in net["layers"]:
         name = layer["outputs"][0]
         arrays = [tensors[source] for source in layer["inputs"]] or [feed[name].astype(np.float64)]
+        arrays[0] = arrays[0] * layer.get("widens", 1)
         if layer["kind"] == "onnx":
             results = run_piece(layer, [arrays[0].astype(np.float32)])
             tensors.update(zip(layer["outputs"], [y.astype(arrays[0].dtype) for y in results], strict=True))
@@ -50,9 +51,9 @@ def run_layers(net, feed, observe=lambda name, real: None):
 
 def real_outputs(net, tensors):
     scales = net.get("scales")
-    indices = {layer["outputs"][0] for layer in net["layers"] if layer["kind"] == "argmax"}
+    indices = {layer["outputs"][0]: layer["indices"] for layer in net["layers"] if "indices" in layer}
     return {
-        name: tensors[name]
+        name: tensors[name].astype(indices[name])
         if name in indices
         else (tensors[name] / (scales[name] if scales else 1)).astype(np.float32)
         for name in net["outputs"]
@@ -91,5 +92,6 @@ def _integer_layer(layer, arrays, scales, observe):
         case _:
             total, shift = accumulate(layer, arrays), layer["shift"]
             observe(name, np.clip(total / layer["accumulator_scale"], *layer.get("bounds", (-inf, inf))))
-            result = (total + (0 if layer.get("floors") else 1 << shift >> 1)) >> shift
+            rounded = max(shift - 8, 0) if layer["narrows"] else shift  # the last 8 bits are dropped
+            result = (total + (0 if layer.get("floors") else 1 << rounded >> 1)) >> shift
     return np.clip(result + layer.get("offset", 0), *layer["limits"]).astype(np.int64)

@@ -117,8 +117,12 @@ def _describe(graph, node):
             return {"kind": "global_pool", "kernel": shape[2:]}
         case "Sigmoid" | "Tanh" | "HardSigmoid" | "HardSwish":
             return {"kind": "table", "function": node.op_type, "arguments": given}
-        case "Softmax" | "ArgMax":
-            return {"kind": node.op_type.lower(), "axis": given.get("axis", -1)}
+        case "Softmax":
+            return {"kind": "softmax", "axis": given.get("axis", -1)}
+        case "ArgMax":
+            return {"kind": "argmax", "axis": given.get("axis", -1), "indices": "int64"}
+        case "Cast" if given["to"] == TensorProto.UINT8:
+            return {"kind": "cast", "indices": "uint8"}
         case "Cast":
             return {"kind": "cast"}
         case "Resize" if given.get("mode") == "linear":

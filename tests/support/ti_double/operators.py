@@ -23,6 +23,10 @@ def is_offloaded(graph, node, options):
         return False
     if node.op_type == "Cast":
         types = graph.element_type(variables[0]), attributes(node)["to"]
+        maker = next((other for other in graph.nodes if variables[0] in other.output), None)
+        if maker is not None and maker.op_type == "ArgMax":
+            is_mask = node.output[0] in graph.outputs and types[1] == TensorProto.UINT8
+            return is_mask and is_offloaded(graph, maker, options)
         return variables[0] in graph.inputs and types == (TensorProto.UINT8, TensorProto.FLOAT)
     if any(graph.element_type(tensor) != TensorProto.FLOAT for tensor in variables):
         return False

@@ -43,5 +43,5 @@ class Options:
         self.allowed_names = names("allow_list:layer_name")
         if self.allowed_names and (self.denied_types or self.denied_names):
             raise ValueError("an allow list and a deny list cannot be used together")
-        if names(ADVANCED + "output_feature_16bit_names_list") | names(ADVANCED + "params_16bit_names_list"):
-            raise NotImplementedError("The double does not model mixed precision.")
+        self.wide_outputs = names(ADVANCED + "output_feature_16bit_names_list")
+        self.wide_weights = names(ADVANCED + "params_16bit_names_list")

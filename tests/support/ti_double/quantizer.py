@@ -11,6 +11,7 @@ import numpy as np
 
 from .deviations import requested
 from .execute import round_half_away, run_layers
+from .precision import widths
 
 MAX_PASSES = 2
 PASSES_SCALE = {"onnx", "cast", "bilinear", "argmax"}
@@ -74,18 +75,24 @@ class _Pass:
 
     def __init__(self, net, ranges, options):
         self.layers, self.ranges, self.options = net["layers"], ranges, options
-        self.half = 2 ** (options.bits - 1)
+        self.wide_layers, self.wide_results = widths(self.layers, options)
+        self.halves = {}  # per tensor; `bits` and `half` are those of the layer at hand
         self.scales, self.unsigned, self.roundings = {}, {}, []
         layers = [self._convert(index, dict(layer)) for index, layer in enumerate(self.layers)]
         self.net = {**net, "layers": layers, "scales": self.scales}
 
     def _convert(self, index, layer):
         kind, name = layer["kind"], layer["outputs"][0]
+        self.bits = 16 if name in self.wide_layers else 8
+        self.half = 2 ** (self.bits - 1)
+        self.halves.update(dict.fromkeys(layer["outputs"], 2**15 if name in self.wide_results else 2**7))
+        layer["narrows"] = self.half > self.halves[name]
         self.unsigned.update(dict.fromkeys(layer["outputs"], self._is_unsigned(layer)))
         levels = self._levels(name)
         layer["limits"] = (0 if self.unsigned[name] else -levels), levels - 1
         if kind in PASSES_SCALE:
-            scale = self.scales[layer["inputs"][0]]
+            layer["widens"] = self.halves[name] // self.halves[layer["inputs"][0]]
+            scale = self.scales[layer["inputs"][0]] * layer["widens"]
         elif kind == "input":
             layer["truncates"] = not self.options.converts_inputs
             scale = 1.0 if layer["bytes"] else self._input_scale(layer)
@@ -109,7 +116,7 @@ class _Pass:
         return layer["kind"] == "softmax" or layer.get("function") in ("Sigmoid", "HardSigmoid")
 
     def _levels(self, name):
-        return self.half * (2 if self.unsigned[name] else 1)
+        return self.halves[name] * (2 if self.unsigned[name] else 1)
 
     def _range(self, layer):
         low, high = layer.get("bounds", (-inf, inf))
@@ -130,7 +137,7 @@ class _Pass:
             case "mul":
                 return self._below_pin(layer, prod(scales))  # TIDL's fault: the product comes out doubled
             case "add" | "concat":
-                room = 64 if layer["kind"] == "add" else 128
+                room = self.half // 2 if layer["kind"] == "add" else self.half
                 common = self._below_pin(layer, min(scales) * room)
                 layer["gains"] = [int(common / scale) for scale in scales]
                 return common
@@ -190,7 +197,7 @@ class _Pass:
             self.roundings.append(Rounding(index, layer["names"].get(role), error, scale, exact))
             layer[role] = np.asarray(used).astype(dtype)
 
-        input_levels = self._levels(layer["inputs"][0])
+        input_levels = self.half * (2 if self.unsigned[layer["inputs"][0]] else 1)
         scale = self._own_scale(layer["weight"])
         if "bias" in layer and layer["kind"] in ("conv", "deconv") and not self.options.bias_clipping:
             scale = min(scale, input_levels * self._own_scale(layer["bias"]) / input_scale)
@@ -201,14 +208,14 @@ class _Pass:
         weight = self._round(layer["weight"], scale)
         if layer["outputs"][0] in requested().moved_weights:
             weight.flat[0] += 1 if weight.flat[0] < 0 else -1
-        store("weight", scale, weight, weight, scale, f"int{self.options.bits}")
+        store("weight", scale, weight, weight, scale, f"int{self.bits}")
         accumulator_scale = input_scale * scale
 
         if "bias" in layer:
             scale = self._own_scale(layer["bias"])
             bias = self._round(layer["bias"], scale)
             added = self._added_bias(bias, accumulator_scale / scale, input_levels - 1)
-            store("bias", scale, bias, added, accumulator_scale, f"int{self.options.bits * 2}")
+            store("bias", scale, bias, added, accumulator_scale, f"int{self.bits * 2}")
         if "slope" in layer:
             scale = self._own_scale(layer["slope"])
             slope = self._round(layer["slope"], scale)
