@@ -249,24 +249,22 @@ class Fitter:
         else:
             inputs = tuple(self.formats.get(name, Format(1.0, False)) for name in layer.inputs)
             operands = list(map(list, zip(*(self.quantized[name] for name in layer.inputs), strict=True)))
-        measures = is_calibrated(layer) and layer.kind is not Kind.INPUT
 
         def run(fixed: FixedLayer) -> list[list[Array]]:
-            return list(in_parallel(integer_kernel(self.network, fixed, with_extremes=measures), operands))
+            return list(in_parallel(integer_kernel(self.network, fixed), operands))
 
-        def fixed_by(lows: Sequence[Array], highs: Sequence[Array]) -> FixedLayer:
-            extremes = extremes_of(layer, [float(v.min()) for v in lows], [float(v.max()) for v in highs])
-            return fix(layer, inputs, extremes, precision)
+        def fixed_by(seen: Frames, scale: float = 1.0) -> FixedLayer:
+            lows, highs = [float(v.min()) / scale for v in seen], [float(v.max()) / scale for v in seen]
+            return fix(layer, inputs, extremes_of(layer, lows, highs), precision)
 
         if is_calibrated(layer):
-            seen = [self.reference[layer.output][frame] for frame in self.handed]
-            fixed = fixed_by(seen, seen)
+            fixed = fixed_by([self.reference[layer.output][frame] for frame in self.handed])
         else:
             fixed = fix(layer, inputs, precision=precision)
         results = run(fixed)
-        if measures:
+        if is_calibrated(layer) and layer.kind is not Kind.INPUT:
             calibration = results[self.count :] or [results[frame] for frame in self.handed]
-            again = fixed_by(*([outputs[end] for outputs in calibration] for end in (-2, -1)))
+            again = fixed_by([outputs[0] for outputs in calibration], fixed.output.scale)
             fixed, results = again, results if again.output == fixed.output else run(again)
         self._keep(self.quantized, layer, results)
         if layer.kind is not Kind.INDEX:

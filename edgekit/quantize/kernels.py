@@ -52,8 +52,8 @@ class FloatLayer:
         return self.bound(self.unbounded(inputs))
 
 
-def integer_kernel(network: Network, fixed: FixedLayer, *, with_extremes: bool = False) -> Kernel:
-    """Integers in and out. `with_extremes` adds the least and greatest result before rounding."""
+def integer_kernel(network: Network, fixed: FixedLayer) -> Kernel:
+    """Integers in and out."""
     layer, opsets = fixed.layer, dict(network.model.opset_imports)
     if fixed.precision != NARROW:
         opsets[""] = WIDE_OPSET
@@ -66,8 +66,6 @@ def integer_kernel(network: Network, fixed: FixedLayer, *, with_extremes: bool =
             dequantize(draft, form, name)
         pairs = zip(inputs, fixed.inputs, strict=True)
         inputs = [replace(spec, name=integers_of(spec.name), dtype=form.dtype.name) for spec, form in pairs]
-    result = write_layer(draft, fixed)
+    write_layer(draft, fixed)
     outputs = list(layer.outputs if layer.kind is Kind.INDEX else map(integers_of, layer.outputs))
-    if with_extremes:
-        outputs += [draft.then(op, result, keepdims=0) for op in ("ReduceMin", "ReduceMax")]
     return Kernel(draft, inputs, outputs)

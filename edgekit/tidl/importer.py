@@ -40,16 +40,13 @@ class Imported:
     def is_wide(self) -> bool:
         return any(fixed.precision != NARROW for fixed in self.fixed.values())
 
-    def write(self, draft: Draft) -> dict[Layer, str]:
-        """Write every layer, and return the names of the unrounded results."""
-        results = {}
+    def write(self, draft: Draft) -> None:
         for layer in self.network.layers:
             if layer.kind is Kind.ARM:
                 for node in layer.nodes:
                     draft.copy(node)
             else:
-                results[layer] = write_layer(draft, self.fixed[layer])
-        return results
+                write_layer(draft, self.fixed[layer])
 
     def draft(self) -> Draft:
         opsets = dict(self.network.model.opset_imports)
@@ -96,7 +93,7 @@ def import_model(model: ir.Model, options: Mapping[str, str], frames: Sequence[F
     if not keys.adjusts_parameters(options):
         if inner := [layer for layer in calibrated if layer.kind is not Kind.INPUT]:
             imported = fix_all(ranges)
-            ranges = ranges | passes.unrounded(imported.draft(), imported.fixed, inner)
+            ranges = ranges | passes.as_stored(imported.draft(), imported.fixed, inner, [])[0]
         return fix_all(ranges)
 
     wanted = passes.float_means(list(filter(has_movable_bias, adjusted)) if calibration.moves_biases else [])

@@ -34,18 +34,11 @@ class Passes:
         seen = self._run(self._float_draft(), names, lambda found: [channel_means(found[n]) for n in names])
         return _mean_of_frames(layers, seen)
 
-    def unrounded(
-        self, draft: Draft, fixed: Mapping[Layer, FixedLayer], layers: list[Layer]
-    ) -> dict[Layer, Extremes]:
-        """The ranges of fixed-point results before they are stored."""
-        results, _ = self._write_fixed(draft, fixed)
-        return self._extremes(draft, {layer: results[layer] for layer in layers})
-
     def as_stored(
         self, draft: Draft, fixed: Mapping[Layer, FixedLayer], ranged: list[Layer], averaged: list[Layer]
     ) -> tuple[dict[Layer, Extremes], dict[Layer, Array]]:
         """Ranges and channel means of the stored integers. What saturates counts as the limit."""
-        _, names = self._write_fixed(draft, fixed)
+        names = self._write_fixed(draft, fixed)
         stored = {layer: integers_of(names[layer.output]) for layer in (*ranged, *averaged)}
 
         def figures(found: Feed) -> tuple[list[Array], list[Array]]:
@@ -64,21 +57,19 @@ class Passes:
             draft.copy(node)
         return draft
 
-    def _write_fixed(
-        self, draft: Draft, fixed: Mapping[Layer, FixedLayer]
-    ) -> tuple[dict[Layer, str], dict[str, str]]:
+    def _write_fixed(self, draft: Draft, fixed: Mapping[Layer, FixedLayer]) -> dict[str, str]:
         """Fixed-point layers beside the float graph: while TIDL compiles, every subgraph is fed in float.
 
-        Returns the names of the unrounded results, and those of the tensors' fixed-point twins.
+        Returns the names of the tensors' fixed-point twins.
         """
         for node in self.network.model.graph:
             draft.copy(node)
-        results, names = {}, {name: draft.fresh(f"{name}/fixed") for layer in fixed for name in layer.outputs}
+        names = {name: draft.fresh(f"{name}/fixed") for layer in fixed for name in layer.outputs}
         for layer in (layer for layer in fixed if layer.kind is not Kind.INDEX):
             inputs = layer.inputs if layer.kind is Kind.INPUT else tuple(names[n] for n in layer.inputs)
             renamed = replace(layer, inputs=inputs, outputs=tuple(names[n] for n in layer.outputs))
-            results[layer] = write_layer(draft, replace(fixed[layer], layer=renamed))
-        return results, names
+            write_layer(draft, replace(fixed[layer], layer=renamed))
+        return names
 
     def _extremes(self, draft: Draft, names: dict[Layer, str]) -> dict[Layer, Extremes]:
         probes = [draft.then(op, n, keepdims=0) for n in names.values() for op in ("ReduceMin", "ReduceMax")]

@@ -18,21 +18,19 @@ from edgekit.tidl.layers import Kind
 WIDE_OPSET = 21  # the first with 16-bit Q and DQ
 
 
-def write_layer(draft: Draft, fixed: FixedLayer) -> str:
-    """Write a layer up to its dequantized outputs, and return the name of its unrounded result."""
+def write_layer(draft: Draft, fixed: FixedLayer) -> None:
+    """Write a layer up to its dequantized outputs."""
     layer = fixed.layer
     if layer.kind is Kind.INDEX:
         draft.copy(layer.node, layer.inputs)
-        return layer.output
-    if layer.kind is Kind.MOVE:
+    elif layer.kind is Kind.MOVE:
         moved = [draft.fresh(f"{name}/moved") for name in layer.outputs]
         draft.copy(layer.node, layer.inputs, moved)
         for source, name in zip(moved, layer.outputs, strict=True):
             requantize(draft, source, fixed.output, name)
-        return moved[0]
-    result = _WRITERS[layer.kind](draft, fixed)
-    requantize(draft, _rounding(draft, fixed, result), fixed.output, layer.output)
-    return result
+    else:
+        result = _WRITERS[layer.kind](draft, fixed)
+        requantize(draft, _rounding(draft, fixed, result), fixed.output, layer.output)
 
 
 def integers_of(tensor: str) -> str:

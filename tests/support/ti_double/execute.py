@@ -82,7 +82,6 @@ def _integer_layer(layer, arrays, scales, observe):
             real = _float_layer(layer, [x / scales[layer["inputs"][0]]])
             if layer.get("float_output"):
                 return real * scales[name]
-            observe(name, real)
             result = np.floor(real * scales[name] + 0.5)
         case "bilinear":
             result, factor = x, layer["factor"]
@@ -91,7 +90,9 @@ def _integer_layer(layer, arrays, scales, observe):
                 result, factor = np.floor(bilinear(result, step)), factor // step
         case _:
             total, shift = accumulate(layer, arrays), layer["shift"]
-            observe(name, np.clip(total / layer["accumulator_scale"], *layer.get("bounds", (-inf, inf))))
             rounded = max(shift - 8, 0) if layer["narrows"] else shift  # the last 8 bits are dropped
             result = (total + (0 if layer.get("floors") else 1 << rounded >> 1)) >> shift
-    return np.clip(result + layer.get("offset", 0), *layer["limits"]).astype(np.int64)
+    stored = np.clip(result + layer.get("offset", 0), *layer["limits"]).astype(np.int64)
+    if layer["kind"] not in ("input", "bilinear"):
+        observe(name, np.clip(stored / scales[name], *layer.get("bounds", (-inf, inf))))
+    return stored
