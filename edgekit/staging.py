@@ -16,7 +16,7 @@ from edgekit.bundle import BUG_REPORT, MANIFEST, Bundle, sha256
 from edgekit.errors import InputError
 
 _UNLISTED = {MANIFEST, BUG_REPORT, "deployed.json"}  # edgekit's own, though the manifest has no hash of them
-_DESKTOP_LITTER = {".DS_Store", "Thumbs.db", "desktop.ini"}
+_LITTER = {".DS_Store", "Thumbs.db", "desktop.ini", "__pycache__"}
 _NEW, _OLD, _LOCK = "new", "old", "lock"
 
 
@@ -70,7 +70,8 @@ def is_replaceable(destination: Path, keep: Sequence[Path] = ()) -> bool:
 
 def _contents(folder: Path) -> list[str]:
     files = (path for path in folder.rglob("*") if path.is_symlink() or not path.is_dir())
-    names = {path.relative_to(folder).as_posix() for path in files if path.name not in _DESKTOP_LITTER}
+    paths = (path.relative_to(folder) for path in files)
+    names = {path.as_posix() for path in paths if _LITTER.isdisjoint(path.parts)}
     return sorted(names - _UNLISTED)
 
 
@@ -87,7 +88,7 @@ def _require_replaceable(destination: Path, keep: Sequence[Path]) -> None:
         )
     if not destination.exists():
         return
-    if destination.is_dir() and all(path.name in _DESKTOP_LITTER for path in destination.iterdir()):
+    if destination.is_dir() and all(path.name in _LITTER for path in destination.iterdir()):
         return
     try:
         strangers = unlisted_files(Bundle.open(destination))

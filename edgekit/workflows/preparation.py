@@ -15,6 +15,7 @@ from edgekit.graph.integer_ops import as_qdq, is_quantized
 from edgekit.graph.load import fix_shapes
 from edgekit.graph.nodes import multiply_accumulates, name_of, spec_of
 from edgekit.graph.pixels import take_pixels
+from edgekit.graph.repeats import merge_repeats
 from edgekit.graph.recovery import recover
 from edgekit.progress import announce
 from edgekit.recipe import CompileSettings
@@ -97,6 +98,7 @@ def prepare(
     require_resolved_reshapes(model)
     _check_names(model, settings.keep_on_arm)
     untouched = plan_offload(without_outputs(model, heads), sdk, {})
+    merge_repeats(model, settings.keep_on_arm)
     take_pixels(model, adapters)
     pixels = [
         {name: adapters[name].pixels(v) if name in adapters else v for name, v in f.items()} for f in frames
