@@ -67,6 +67,22 @@ class Check:
     layer: str | None = None  # the first at fault, by the user's name for its tensor
 
 
+@dataclass(frozen=True)
+class CpuNode:
+    name: str
+    op: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class Offload:
+    subgraphs: int
+    mac_share: float  # of the multiply-accumulates, from 0 to 1
+    crossing_bytes: int  # to and from the accelerator, per frame
+    offloaded_nodes: int
+    cpu_nodes: tuple[CpuNode, ...]
+
+
 @dataclass(frozen=True, kw_only=True)
 class Manifest:
     format: int = FORMAT
@@ -83,6 +99,7 @@ class Manifest:
     recipe: dict[str, Any] = field(default_factory=dict)
     options: dict[str, str] = field(default_factory=dict)  # for TIDL, without paths
     subgraphs: tuple[tuple[str, ...], ...] = ()  # the planned offload, as node names
+    offload: Offload | None = None  # TIDL's own if compiled, else the plan
     approximate: dict[str, str] = field(default_factory=dict)  # layer: why sim.onnx may differ there
     tolerances: dict[str, int] = field(default_factory=dict)  # those layers' steps, where any is promised
     inferred_rules: tuple[str, ...] = ()

@@ -24,7 +24,7 @@ from edgekit.quantize.static import hand_over, quantize
 from edgekit.recipe import Recipe
 from edgekit.report.results.compile import CompileResult, ExpectedError, Quantization
 from edgekit.report.results.eval import OutputResult
-from edgekit.report.results.offload import Offload
+from edgekit.report.results.offload import offload_of
 from edgekit.rewrite.driver import rewrite_warnings
 from edgekit.runtime.application import write_application
 from edgekit.runtime.toolchain import Toolchain
@@ -94,7 +94,7 @@ def build(recipe: Recipe, origin: Origin, data: Path, folder: Path, tools: Toolc
         (folder / bundle.PROTOTXT).write_bytes(source.meta.text.encode())
 
     calibration = feeds.picked(done.handed)
-    manifest = replace(manifest, options=passed.over(options))
+    manifest = replace(manifest, options=passed.over(options), offload=offload_of(plan))
     manifest, imported, doubts = _predict(manifest, calibration, folder, source.meta)
     if unsimulated := passed.unsimulated(options):
         manifest = replace(manifest, approximate=manifest.approximate | {"*": unsimulated})
@@ -111,7 +111,7 @@ def build(recipe: Recipe, origin: Origin, data: Path, folder: Path, tools: Toolc
         method=settings.method,
         sdk=sdk.name,
         frames=len(frames),
-        offload=Offload.of(real),
+        offload=offload_of(real),
         rewrites=tuple(prepared.rewrites),
         quantization=Quantization.of(done),
         expected=expected,

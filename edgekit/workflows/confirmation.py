@@ -9,6 +9,7 @@ from edgekit.bundle import ARTIFACTS, LOGS, Bundle, Check
 from edgekit.evaluate.emulation import Emulation
 from edgekit.graph.nodes import name_of
 from edgekit.report.bug_report import write_bug_report
+from edgekit.report.results.offload import offload_of
 from edgekit.runtime.toolchain import Toolchain
 from edgekit.tidl import artifacts, outcome, prediction
 from edgekit.tidl.importer import Imported
@@ -40,7 +41,7 @@ def confirm(
     emulation = Emulation(bundle, imported, metadata, names)
     checks.append(emulation.check(tools))
 
-    manifest = replace(manifest, checks=tuple(checks))
+    manifest = replace(manifest, checks=tuple(checks), offload=offload_of(real))
     manifest.write(folder)
     if any(check.code for check in checks):
         write_bug_report(manifest, real, emulation)

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from edgekit.graph.compare import random_frame
 from edgekit.recipe import PathLike, load_recipe, override
 from edgekit.report.results.inspect import InspectResult
-from edgekit.report.results.offload import Offload
+from edgekit.report.results.offload import offload_of
 from edgekit.rewrite.boundaries import align_branches
 from edgekit.rewrite.driver import rewrite_warnings
 from edgekit.targets import find_sdk
@@ -56,8 +56,8 @@ def inspect(
     return InspectResult(
         ok=plan.share >= settings.min_offload,
         sdk=target.name,
-        before=Offload.of(prepared.untouched),
-        after=Offload.of(plan),
+        before=offload_of(prepared.untouched),
+        after=offload_of(plan),
         min_offload=settings.min_offload,
         rewrites=tuple(prepared.rewrites),
         notes=(*source.notes, *prepared.notes, *head_notes(source.model, prepared.model, source.meta, plan)),

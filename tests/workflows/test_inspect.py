@@ -13,7 +13,7 @@ from edgekit.cli import cli
 from edgekit.graph.clean import clean
 from edgekit.graph.load import fix_shapes, load_model
 from edgekit.graph.nodes import name_of
-from edgekit.report.results.offload import Offload
+from edgekit.report.results.offload import offload_of
 from edgekit.targets import find_sdk
 from edgekit.tidl.plan import entering, leaving, plan_offload
 from tests.support.rewrite_cases import Sketch
@@ -237,7 +237,7 @@ def test_the_plan_before_rewrites_is_the_partition_that_tis_compiler_made_of_ali
     fix_shapes(model, {})
     model = clean(model, sdk)
     plan, graph = plan_offload(model, sdk, {}), list(model.graph)
-    assert edgekit.inspect(folder / "model.onnx", sdk=sdk.name, skip_rewrite=["all"]).before == Offload.of(
+    assert edgekit.inspect(folder / "model.onnx", sdk=sdk.name, skip_rewrite=["all"]).before == offload_of(
         plan
     )
     assert len(graph) == int(facts["numGraphNodes"])

@@ -2,10 +2,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from edgekit.bundle import Check
+from edgekit.bundle import Check, Offload
 from edgekit.quantize.static import Quantized
 from edgekit.report.results.eval import OutputResult
-from edgekit.report.results.offload import Offload
 from edgekit.rewrite.driver import Rewrite
 from edgekit.tidl.faults import Fault
 

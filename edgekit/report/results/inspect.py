@@ -1,6 +1,6 @@
 from dataclasses import dataclass
 
-from edgekit.report.results.offload import Offload
+from edgekit.bundle import Offload
 from edgekit.rewrite.driver import Rewrite
 
 

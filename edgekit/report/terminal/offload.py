@@ -3,7 +3,7 @@ from collections.abc import Sequence
 
 from rich.console import Console
 
-from edgekit.report.results.offload import CpuNode, Offload
+from edgekit.bundle import CpuNode, Offload
 from edgekit.report.terminal import labelled, show_table
 from edgekit.rewrite.driver import Rewrite
 
