@@ -3,6 +3,7 @@ from pathlib import Path
 from typing import Literal
 
 from edgekit.evaluate.comparison import OutputComparison
+from edgekit.evaluate.findings import LayerError, Step, Verdict, WorstFrame
 from edgekit.runtime.latency import LatencySplit
 
 
@@ -43,5 +44,9 @@ class EvalResult:
     outputs: tuple[OutputResult, ...]
     latency: Latency | None  # only ever from a board
     host_time: Latency | None  # of a simulation or emulation, which says nothing about the chip
+    verdict: Verdict = Verdict("none", "")
+    ladder: tuple[Step, ...] = ()
+    layers: tuple[LayerError, ...] = ()  # in the model's order; empty unless asked for or accuracy is lost
+    worst_frames: tuple[WorstFrame, ...] = ()
     failures: tuple[str, ...]
     warnings: tuple[str, ...]
