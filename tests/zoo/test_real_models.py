@@ -24,7 +24,9 @@ def outside(script, *arguments):
     return json.loads(ran.stdout)
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize(
+    "name", [name if name == "ultraface" else pytest.param(name, marks=pytest.mark.slow) for name in MODELS]
+)
 def test_a_real_model_keeps_to_the_chips_format_and_eval_agrees_with_the_judge(name, tmp_path):
     images, preprocess, least_agreement = MODELS[name]
     model, bundle = ZOO / "models" / f"{name}.onnx", tmp_path / "bundle"
