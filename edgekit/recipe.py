@@ -19,6 +19,13 @@ FORMAT = 1
 PathLike = str | os.PathLike[str]
 Method = Literal["static", "tidl"]
 Resize = Literal["stretch", "crop", "letterbox"]
+Interpolation = Literal[
+    "bilinear", "opencv-linear", "bicubic", "lanczos", "area", "nearest", "opencv-nearest"
+]
+PadPosition = Literal["centre", "top-left"]
+TaskName = Literal["classify", "segment", "detect"]
+Layout = Literal["boxes-scores", "yolov5", "yolov8", "yolox", "rows"]
+BoxFormat = Literal["xyxy", "yxyx", "xywh", "cxcywh"]
 T = TypeVar("T")
 
 _RANGES: dict[str, tuple[Callable[[float], bool], str]] = {
@@ -27,6 +34,9 @@ _RANGES: dict[str, tuple[Callable[[float], bool], str]] = {
     "max_mad": (lambda value: value >= 0, "0 or more"),
     "min_offload": (lambda value: 0 <= value <= 1, "a share from 0 to 1"),
     "max_16bit": (lambda value: 0 <= value <= 1, "a share from 0 to 1"),
+    "pad_color": (lambda value: 0 <= value <= 255, "a pixel value from 0 to 255"),
+    "crop_share": (lambda value: 0.1 <= value <= 1, "a share from 0.1 to 1, such as 0.875 for 224 of 256"),
+    "confidence": (lambda value: 0 < value < 1, "a score between 0 and 1"),
     "port": (lambda value: 0 < value < 65536, "a number from 1 to 65535"),
 }
 
@@ -39,6 +49,10 @@ class Preprocess:
     std: tuple[float, ...] = (1.0,)
     bgr: bool = False
     resize: Resize = "stretch"
+    interpolation: Interpolation = "bilinear"
+    pad_color: tuple[int, ...] = (114,)  # of a letterbox, in the model's channel order
+    pad_position: PadPosition = "centre"  # where a letterbox has the image
+    crop_share: float = 0.875  # how much of the scaled image's tighter side a crop keeps
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,6 +82,16 @@ class EvalSettings:
     data: Path | None = None
     max_mad: float | None = None
     max_latency: float | None = None  # ms
+    task: TaskName | None = None
+    labels: Path | None = None
+    classes: Path | None = None  # the names of the model's classes, one a line
+    task_output: tuple[str, ...] = ()
+    min: dict[str, float] = field(default_factory=dict)  # by metric
+    max_drop: dict[str, float] = field(default_factory=dict)
+    ignore_index: tuple[int, ...] = ()
+    layout: Layout | None = None
+    box_format: BoxFormat | None = None
+    confidence: float | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
