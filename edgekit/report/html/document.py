@@ -1,0 +1,86 @@
+"""Fills a template, and puts the page in place whole."""
+
+import math
+import os
+import secrets
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
+from pathlib import Path
+
+import jinja2
+
+from edgekit.errors import InputError
+from edgekit.report.html import charts
+
+_ELSEWHERE = "Give --html a file in a folder that you can write to, such as report.html."
+
+
+def number(value: float) -> str:
+    if not math.isfinite(value):
+        return "NaN" if math.isnan(value) else f"{'-' * (value < 0)}∞"
+    return f"{value:,.0f}" if 1e4 <= abs(value) < 1e9 else f"{value:.4g}"
+
+
+def percent(share: float, digits: int = 1) -> str:
+    """Only all is 100%, and only none is 0%."""
+    step = 10.0**-digits
+    if 0 < 100 * share < step:
+        return f"<{step:.{digits}f}%"
+    shown = min(100 * share, 100 - step) if share < 1 else 100 * share
+    return f"{shown:.{digits}f}%" if math.isfinite(share) else "n/a"
+
+
+def decibels(value: float) -> str:
+    if value == math.inf:
+        return "exact"
+    return f"{value:.1f} dB" if math.isfinite(value) else "no signal"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def render(template: str, values: Mapping[str, object]) -> str:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {style.__name__: style for style in (number, percent, decibels, counted)}
+    environment.globals |= {"charts": charts, "written": f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC"}
+    return environment.get_template(template).render(values)
+
+
+def require_writable(path: Path) -> None:
+    """For use before a long run."""
+    with _draft(path) as draft:
+        if path.is_dir():
+            raise InputError(f"Cannot write {path}: it is a folder.", _ELSEWHERE)
+        # `--html model.onnx` is a slip.
+        if path.exists() and (path.suffix.lower() not in (".html", ".htm") or not path.is_file()):
+            raise InputError(f"{path} exists, and is not an .html file.", _ELSEWHERE)
+        if path.exists() and not os.access(path, os.W_OK):
+            raise InputError(f"Cannot write {path}: it is read-only.", _ELSEWHERE)
+        draft.touch()
+
+
+def write_whole(path: Path, page: str) -> None:
+    with _draft(path) as draft:
+        # A file's name need not be valid Unicode.
+        draft.write_text(page, encoding="utf-8", errors="backslashreplace")
+        draft.replace(path.resolve())
+
+
+@contextmanager
+def _draft(path: Path) -> Iterator[Path]:
+    draft = path.resolve().parent / f".edgekit-{secrets.token_hex(4)}.html"
+    try:
+        yield draft
+    except OSError as error:
+        raise InputError(f"Cannot write {path}: {error.strerror}.", _ELSEWHERE) from error
+    finally:
+        with suppress(OSError):
+            draft.unlink()
