@@ -17,7 +17,7 @@ def python(code, path, folder):
     ).stdout
 
 
-def test_the_wheel_carries_the_runner_and_the_demo(tmp_path):
+def test_the_wheel_carries_the_runner_the_demo_and_the_templates(tmp_path):
     (wheel,) = WheelBuilder(str(ROOT)).build(directory=str(tmp_path), versions=["standard"])
     with zipfile.ZipFile(wheel) as archive:
         archive.extractall(site := tmp_path / "site")
@@ -29,6 +29,9 @@ def test_the_wheel_carries_the_runner_and_the_demo(tmp_path):
     assert (assets / "docker/Dockerfile").is_file()
     for path in (ROOT / "board/runner.py", ROOT / "calib/demo/roadnet.onnx", *ROOT.glob("calib/demo/**/*.*")):
         assert (assets / path.relative_to(ROOT)).read_bytes() == path.read_bytes()
+    templates = "edgekit/report/html/templates/**/*.*"
+    packed, written = ({path.relative_to(top) for path in top.glob(templates)} for top in (site, ROOT))
+    assert packed == written != set()
 
 
 def test_help_imports_no_heavy_library(tmp_path):
