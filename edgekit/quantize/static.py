@@ -26,7 +26,7 @@ from edgekit.tidl.lowering import lower
 from edgekit.tidl.plan import plan_offload
 from edgekit.tidl.precision import everywhere
 
-_MOST_MEASURED, _MOST_FITTED, _MOST_HANDED = 160, 40, 12  # frames
+_MOST_MEASURED, _MOST_FITTED, _MOST_HANDED = 160, 36, 12  # frames
 _MOST_FOR_TIDL = 64  # its own calibration takes seconds per frame and iteration
 _BUDGET_ROUNDS = (0.5, 1.0)  # equalising in between moves noise into the layers already widened
 

@@ -1,7 +1,7 @@
 """What each channel of each tensor does in float, gathered one frame at a time."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -66,17 +66,31 @@ def collect(network: Network, frames: Sequence[Feed]) -> Statistics:
                 del values[name]
         return seen
 
-    runs = list(tracked(in_parallel(run, range(len(frames))), "Measuring tensors", len(frames)))
+    runs = _stacked(
+        tracked(in_parallel(run, range(len(frames))), "Measuring tensors", len(frames)), len(frames)
+    )
     tensors = {}
     for name in (name for layer in on_chip for name in layer.outputs):
-        highs, lows, samples = zip(*(seen.pop(name) for seen in runs), strict=True)
+        highs, lows, samples = runs.pop(name)
         if not np.isfinite([highs, lows]).all():
             raise not_finite(network.origin(name))
         tensors[name] = Channels(
-            np.array(highs, np.float64), np.array(lows, np.float64), np.concatenate(samples, 1)
+            highs.astype(np.float64), lows.astype(np.float64), np.concatenate(samples, 1)
         )
     pairs = dict.fromkeys(pair for found in reaches.values() for pair in found)
     return Statistics(tensors, {pair: [r[pair] for r in reaches.values() if pair in r] for pair in pairs})
+
+
+def _stacked(runs: Iterable[Mapping[str, Sequence[Array]]], count: int) -> dict[str, list[Array]]:
+    """Copies as it goes. Small arrays kept between a worker's large ones stop the heap from reusing those."""
+    stacks: dict[str, list[Array]] = {}
+    for index, seen in enumerate(runs):
+        for name, parts in seen.items():
+            if index == 0:
+                stacks[name] = [np.empty((count, *part.shape), part.dtype) for part in parts]
+            for stack, part in zip(stacks[name], parts, strict=True):
+                stack[index] = part
+    return stacks
 
 
 def _probe(
