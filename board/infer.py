@@ -18,7 +18,7 @@ import re
 import sys
 import tempfile
 import zipfile
-from typing import Any, Dict, Iterator, List, Tuple
+from typing import Any, Dict, Iterator, List
 
 import numpy as np
 import onnxruntime
@@ -27,7 +27,11 @@ Table = Dict[str, Any]
 HERE = os.path.dirname(os.path.abspath(__file__))
 TIDL, CPU = "TIDLExecutionProvider", "CPUExecutionProvider"
 LOGGED_ERROR = r".*(VX_ZONE_ERROR: *\[|TIDL_RT_OVX: ERROR|Invoke Failed|Create state function failed).*"
-LETTERBOX_GREY = 114
+KERNELS: Table = {  # Pillow's filters: how far each reaches, and its weight at a distance
+    "bilinear": (1, lambda x: 1 - x),
+    "bicubic": (2, lambda x: np.where(x < 1, (1.5 * x - 2.5) * x * x + 1, (((x - 5) * x + 8) * x - 4) / -2)),
+    "lanczos": (3, lambda x: np.sinc(x) * np.sinc(x / 3)),
+}
 
 
 class Model:
@@ -88,8 +92,8 @@ class Model:
         planar = shape[-3] in (1, 3)
         if shape[-3 if planar else -1] == 1:
             rgb = ((rgb.dot([19595, 38470, 7471]) + 0x8000) >> 16).astype(np.uint8)[..., None]
-        values = fitted(rgb, shape[-2:] if planar else shape[-3:-1], settings)
-        values = values[..., ::-1] if settings["bgr"] else values
+        values = rgb[..., ::-1] if settings["bgr"] else rgb
+        values = fitted(values, shape[-2:] if planar else shape[-3:-1], settings)
         takes_pixels = spec["name"] in self.manifest["adapters"] and not self.cpu
         if np.dtype(spec["dtype"]).kind == "f" and not takes_pixels:
             values = (values - np.array(settings["mean"])) / np.array(settings["std"])
@@ -145,41 +149,67 @@ def shaped(array: Any, spec: Table) -> Any:
 
 def fitted(image: Any, size: List[int], settings: Table) -> Any:
     """An image at `size`, height and width, by the manifest's `preprocess`."""
-    sides = list(image.shape[:2])
-    spans = [(0.0, float(side)) for side in sides]
-    if settings["resize"] == "stretch" or sides == size:
-        return resampled(image, size, spans)
-    if settings["resize"] == "crop":  # scale to cover 8/7 of the size, and take the centre
+    sides, scaled = list(image.shape[:2]), size
+    if settings["resize"] == "crop" and sides != size:
         wanted, side = max(zip(size, sides), key=lambda pair: pair[0] / pair[1])
-        for axis, length in enumerate(sides):
-            scaled = length * (wanted * 8 // 7) // side
-            start = (scaled - size[axis]) // 2
-            spans[axis] = (start * length / scaled, (start + size[axis]) * length / scaled)
-        return resampled(image, size, spans)
-    scale = min(size[0] / sides[0], size[1] / sides[1])
-    height, width = (max(1, round(side * scale)) for side in sides)
+        scaled = [length * int(wanted / settings["crop_share"] + 1e-6) // side for length in sides]
+    elif settings["resize"] == "letterbox":
+        scaled = [max(1, round(side * min(size[0] / sides[0], size[1] / sides[1]))) for side in sides]
+    kept = [np.arange(min(new, room)) + max(new - room, 0) // 2 for new, room in zip(scaled, size)]
+    how = settings["interpolation"]
+    image = (antialiased if how in KERNELS else sampled)(image, scaled, kept, how)
+    height, width, channels = image.shape
     top, left = (size[0] - height) // 2, (size[1] - width) // 2
-    canvas = np.full((*size, image.shape[2]), LETTERBOX_GREY, np.uint8)
-    canvas[top : top + height, left : left + width] = resampled(image, [height, width], spans)
+    if settings["pad_position"] == "top-left":
+        top = left = 0
+    canvas = np.full((*size, channels), settings["pad_color"], np.uint8)
+    canvas[top : top + height, left : left + width] = image
     return canvas
 
 
-def resampled(image: Any, size: List[int], spans: List[Tuple[float, float]]) -> Any:
-    """The antialiased bilinear filter that the model was calibrated with: Pillow's, width first."""
+def antialiased(image: Any, scaled: List[int], kept: List[Any], how: str) -> Any:
+    """The kept rows and columns of the scaled image, in Pillow's fixed point, width first."""
+    support, kernel = KERNELS[how]
     for axis in (1, 0):
-        length, (start, end) = image.shape[axis], np.array(spans[axis], np.float32)
-        if (start, end, size[axis]) == (0, length, length):
+        length, count = image.shape[axis], len(kept[axis])
+        if length == scaled[axis] == count:
             continue
-        step = float(end - start) / size[axis]
-        radius = max(step, 1.0)
-        centres = float(start) + (np.arange(size[axis]) + 0.5) * step
+        start, end = ((kept[axis][0] + np.array([0, count])) * length / scaled[axis]).astype(np.float32)
+        step = float(end - start) / count
+        radius = support * max(step, 1.0)
+        centres = float(start) + (np.arange(count) + 0.5) * step
         taps = np.floor(centres - radius + 0.5).astype(int) + np.arange(int(2 * radius) + 1)[:, None]
-        weights = (1 - abs(taps + 0.5 - centres) / radius).clip(0) * (taps >= 0) * (taps < length)
-        weights = (weights / weights.sum(axis=0) * 2**22 + 0.5).astype(np.int32)
-        weights = weights.reshape(weights.shape + (1,) * (2 - axis))
-        total = sum(image.take(tap, axis, mode="clip") * weight for tap, weight in zip(taps, weights))
-        image = np.minimum((total + 2**21) >> 22, 255).astype(np.uint8)
+        distances = abs(taps + 0.5 - centres) / max(step, 1.0)
+        weights = kernel(distances) * (distances < support) * (taps >= 0) * (taps < length)
+        weights = (weights / weights.sum(axis=0) * 2**22 + np.copysign(0.5, weights)).astype(np.int32)
+        image = ((weighted(image, axis, taps, weights) + 2**21) >> 22).clip(0, 255).astype(np.uint8)
     return image
+
+
+def sampled(image: Any, scaled: List[int], kept: List[Any], how: str) -> Any:
+    """Likewise for OpenCV's filters, and for the nearest pixel."""
+    for axis, index in enumerate(kept):
+        step = image.shape[axis] / scaled[axis]
+        if how == "area":
+            taps = np.floor(index * step) + np.arange(int(step) + 2)[:, None]
+            overlaps = np.minimum(taps + 1, (index + 1) * step) - np.maximum(taps, index * step)
+            weights = overlaps.clip(0) / step
+        elif how == "opencv-linear":
+            centres = (index + 0.5) * step - 0.5
+            taps = np.floor([centres, np.floor(centres) + 1])
+            weights = 1 - abs(taps - centres)
+        else:
+            pillows = np.cumsum([step / 2] + [step] * index[-1])[index]
+            opencvs = index * (1 / (scaled[axis] / image.shape[axis]))
+            taps = np.floor([pillows if how == "nearest" else opencvs])
+            weights = np.ones(taps.shape)
+        image = weighted(image, axis, taps.astype(int), weights)
+    return (image + 0.5).astype(np.uint8)
+
+
+def weighted(image: Any, axis: int, taps: Any, weights: Any) -> Any:
+    weights = weights.reshape(weights.shape + (1,) * (2 - axis))
+    return sum(image.take(tap, axis, mode="clip") * weight for tap, weight in zip(taps, weights))
 
 
 def read_image(path: str) -> Any:

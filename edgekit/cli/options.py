@@ -15,6 +15,13 @@ def numbers(context: click.Context, option: click.Parameter, text: str | None) -
         raise click.BadParameter(f"{text!r} is not a list of numbers, such as 123.7,116.3,103.5") from None
 
 
+def levels(context: click.Context, option: click.Parameter, text: str | None) -> list[int] | None:
+    try:
+        return None if text is None else [int(part) for part in text.split(",")]
+    except ValueError:
+        raise click.BadParameter("give whole pixel values, such as 0 or 124,116,104") from None
+
+
 def shapes(
     context: click.Context, option: click.Parameter, texts: tuple[str, ...]
 ) -> dict[str, list[int]] | None:
@@ -110,5 +117,23 @@ def preprocess_options(function: F) -> F:
         click.option("--bgr/--rgb", default=None, help="The model's channel order [default: rgb]."),
         click.option(
             "--resize", type=click.Choice(["stretch", "crop", "letterbox"]), help="[default: stretch]"
+        ),
+        click.option(
+            "--interpolation",
+            metavar="FILTER",
+            help="Pillow's bilinear (default), bicubic, lanczos or nearest; OpenCV's opencv-linear, "
+            "opencv-nearest or area.",
+        ),
+        click.option("--pad-color", callback=levels, metavar="R,G,B", help="Of a letterbox [default: 114]."),
+        click.option(
+            "--pad-position",
+            type=click.Choice(["centre", "top-left"]),
+            help="Where a letterbox has the image [default: centre].",
+        ),
+        click.option(
+            "--crop-share",
+            type=float,
+            metavar="SHARE",
+            help="What a crop keeps [default: 0.875, 224 of 256].",
         ),
     )(function)

@@ -1,8 +1,11 @@
 """Whatever the user keeps their frames in, as one lazy sequence of model inputs."""
 
 import os
+import unicodedata
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
+from itertools import compress
 from pathlib import Path
 from typing import overload
 
@@ -12,6 +15,7 @@ from edgekit.data.preprocess import ImageInput
 from edgekit.errors import InputError
 from edgekit.recipe import Preprocess
 
+_LITTER = frozenset({"__MACOSX", "@eaDir", "$RECYCLE.BIN"})  # folders of thumbnails and deleted files
 _SOURCES = "Name a folder of images (PNG, JPEG, BMP, TIFF or WebP), an .npy, an .npz, or a folder of arrays."
 
 
@@ -23,6 +27,11 @@ class Frames(Sequence[Feed]):
     readers: Sequence[Callable[[], Feed]] = field(repr=False)
     adapters: dict[str, PixelAdapter] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
+    paths: Sequence[Path] = ()  # each frame's image file; empty for arrays
+
+    def sizes(self, index: int) -> tuple[int, int] | None:
+        """The width and height of a frame's upright image, if it has one."""
+        return images.upright_size(self.paths[index]) if self.paths else None
 
     def __len__(self) -> int:
         return len(self.names)
@@ -36,12 +45,15 @@ class Frames(Sequence[Feed]):
     def __getitem__(self, index: slice) -> "Frames": ...
     def __getitem__(self, index: int | slice) -> "Feed | Frames":
         if isinstance(index, slice):
-            return replace(self, names=self.names[index], readers=self.readers[index])
+            return self.picked(range(len(self))[index])
         return self.readers[index]()
 
     def picked(self, indices: Sequence[int]) -> "Frames":
         return replace(
-            self, names=[self.names[k] for k in indices], readers=[self.readers[k] for k in indices]
+            self,
+            names=[self.names[k] for k in indices],
+            readers=[self.readers[k] for k in indices],
+            paths=[self.paths[k] for k in indices if self.paths],
         )
 
     def mapped(self, change: Callable[[Feed], Feed]) -> "Frames":
@@ -52,7 +64,7 @@ class Frames(Sequence[Feed]):
 
 
 def open_frames(source: Path, inputs: Sequence[TensorSpec], preprocess: Preprocess) -> Frames:
-    """Shapes and settings are checked now; a frame's values are checked when it is read."""
+    """Shapes, settings and image files are checked now; an array's values are checked when it is read."""
     if not source.exists():
         raise InputError(f"There are no frames at {source}: it does not exist.", _SOURCES)
     root, files = (source, list(_walk(source, ()))) if source.is_dir() else (source.parent, [source])
@@ -78,10 +90,12 @@ def _walk(folder: Path, ancestors: tuple[Path, ...]) -> Iterator[Path]:
     if (real := folder.resolve()) in ancestors:
         return
     try:
-        names = sorted(os.listdir(folder))
+        names = sorted(
+            os.listdir(folder), key=lambda name: (unicodedata.normalize("NFC", name).lower(), name)
+        )
     except OSError as error:
         raise InputError(f"Cannot list {folder}: {error.strerror}.", "Check its permissions.") from error
-    for path in (folder / name for name in names if not name.startswith(".") and name != "__MACOSX"):
+    for path in (folder / name for name in names if not name.startswith(".") and name not in _LITTER):
         yield from _walk(path, (*ancestors, real)) if path.is_dir() else [path]
 
 
@@ -97,7 +111,12 @@ def _from_images(files: dict[str, Path], inputs: Sequence[TensorSpec], preproces
         return lambda: {name: target.tensor(images.read_image(path))}
 
     adapters = {name: target.adapter} if target.adapter else {}
-    return Frames(list(files), [reader(path) for path in files.values()], adapters, target.warnings())
+    paths, warnings = list(files.values()), target.warnings()
+    with ThreadPoolExecutor(2) as pool:
+        paged = list(compress(files, pool.map(images.check_image, paths)))
+    if paged:
+        warnings.append(f"Only the first page is used of {len(paged)} image(s), such as {paged[0]}.")
+    return Frames(list(files), list(map(reader, paths)), adapters, warnings, paths)
 
 
 def _from_arrays(files: dict[str, Path], inputs: Sequence[TensorSpec], preprocess: Preprocess) -> Frames:
@@ -107,5 +126,5 @@ def _from_arrays(files: dict[str, Path], inputs: Sequence[TensorSpec], preproces
         stack = arrays.frame_readers(path, inputs)
         names += [name] if len(stack) == 1 else [f"{name}[{index}]" for index in range(len(stack))]
         readers += stack
-    ignored = "Arrays are taken in the model's own units, so mean, std, bgr and resize were not applied."
+    ignored = "Arrays are taken in the model's own units, so the preprocessing settings were not applied."
     return Frames(names, readers, warnings=[ignored] if preprocess != Preprocess() else [])

@@ -1,10 +1,13 @@
 """Image files as upright 8-bit RGB."""
 
+import struct
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from edgekit.errors import InputError
 
@@ -17,18 +20,49 @@ _FORMATS = ("PNG", "JPEG", "BMP", "TIFF", "WEBP")
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 
 
-def read_image(path: Path) -> Image.Image:
+def read_image(path: Path, *, upright: bool = True) -> Image.Image:
+    """The first page. Unless `upright`, it is as stored, whatever its EXIF data say."""
+    with _opened(path) as image:
+        if upright:
+            ImageOps.exif_transpose(image, in_place=True)
+        return _rgb(image, path)
+
+
+def upright_size(path: Path) -> tuple[int, int]:
+    with _opened(path) as image:
+        # Pillow gives a TIFF's size after the turn.
+        turned = image.format != "TIFF" and image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
+        return (image.height, image.width) if turned else image.size
+
+
+def check_image(path: Path) -> bool:
+    """Refuse a damaged file, at a fraction of the cost of reading it. True if it has further pages."""
+    with _opened(path) as image:
+        # A phone's JPEG may carry a preview or a depth map, which is no page.
+        has_pages = image.format != "MPO" and getattr(image, "is_animated", False)
+        if image.format == "PNG":
+            image.verify()
+        else:
+            image.draft(None, (1, 1))
+            _rgb(image, path)
+        return has_pages
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[Image.Image]:
     try:
+        if not path.is_file():
+            raise ValueError("there is no such file")
         with Image.open(path, formats=_FORMATS) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
-            ImageOps.exif_transpose(image, in_place=True)
-            return _rgb(image, path)
+            yield image
     except Image.DecompressionBombError as error:
         raise InputError(f"{path} has more than {MAX_PIXELS:,} pixels.", "Scale it down.") from error
-    except (OSError, ValueError, SyntaxError, EOFError, TypeError) as error:
-        unknown = isinstance(error, UnidentifiedImageError)
-        reason = "it is no PNG, JPEG, BMP, TIFF or WebP" if unknown else getattr(error, "strerror", None)
+    except (OSError, ValueError, SyntaxError, EOFError, TypeError, LookupError, struct.error) as error:
+        reason = getattr(error, "strerror", None)
+        if isinstance(error, UnidentifiedImageError):
+            reason = "it is no PNG, JPEG, BMP, TIFF or WebP" if path.stat().st_size else "it is empty"
         raise InputError(
             f"Cannot read the image {path}: {reason or error}.", "Replace it, or take it out of the folder."
         ) from error

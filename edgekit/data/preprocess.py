@@ -1,14 +1,81 @@
 """From an image to a model's input: size, channel order, mean and std."""
 
+from dataclasses import dataclass
+from typing import TypeVar
+
 import numpy as np
 from PIL import Image
 
-from edgekit.bundle import Array, PixelAdapter, TensorSpec
+from edgekit.bundle import Array, Feed, Manifest, PixelAdapter, TensorSpec
+from edgekit.data.resampling import Size, Window, resampled
 from edgekit.errors import InputError
-from edgekit.recipe import Preprocess, Resize
+from edgekit.recipe import Preprocess
 
-LETTERBOX_GREY = 114
-_BILINEAR = Image.Resampling.BILINEAR
+Number = TypeVar("Number", int, float)
+
+
+@dataclass(frozen=True)
+class Placement:
+    """Where an image lies in a model's input. Sizes are (width, height)."""
+
+    original: Size
+    input: Size
+    scaled: Size
+    offset: Size  # of the scaled image's corner: positive in a letterbox, negative in a crop
+
+    @property
+    def window(self) -> Window:
+        """The part of the scaled image that the input shows."""
+        (x, y), (width, height) = self.offset, self.input
+        return max(-x, 0), max(-y, 0), min(self.scaled[0], width - x), min(self.scaled[1], height - y)
+
+    @property
+    def covered(self) -> tuple[slice, slice]:
+        """The input's rows and columns that are not padding."""
+        (x, y), (left, top, right, bottom) = self.offset, self.window
+        return slice(top + y, bottom + y), slice(left + x, right + x)
+
+    def boxes_to_input(self, xyxy: Array) -> Array:
+        """Not clipped: a box that a crop cuts reaches beyond the input."""
+        return np.asarray(xyxy * self._scales + np.tile(self.offset, 2))
+
+    def boxes_to_original(self, xyxy: Array) -> Array:
+        """Clipped to the image."""
+        boxes = (xyxy - np.tile(self.offset, 2)) / self._scales
+        return np.asarray(boxes.clip(0, np.tile(self.original, 2)))
+
+    def mask_to_input(self, mask: Array, fill: int) -> Array:
+        """A mask that spans the image, at any resolution, by its nearest pixels. Padding gets `fill`."""
+        left, top, right, bottom = self.window
+        rows = (2 * np.arange(top, bottom) + 1) * mask.shape[0] // (2 * self.scaled[1])
+        columns = (2 * np.arange(left, right) + 1) * mask.shape[1] // (2 * self.scaled[0])
+        placed = np.full(self.input[::-1], fill, np.promote_types(mask.dtype, np.min_scalar_type(fill)))
+        placed[self.covered] = mask[np.ix_(rows, columns)]
+        return placed
+
+    @property
+    def _scales(self) -> Array:
+        return np.tile(np.divide(self.scaled, self.original), 2)
+
+
+def placement(original_size: Size, input_size: Size, preprocess: Preprocess) -> Placement:
+    sides = list(zip(input_size, original_size, strict=True))
+    if preprocess.resize == "stretch" or original_size == input_size:
+        width, height = input_size
+    elif preprocess.resize == "crop":
+        wanted, side = max(sides, key=lambda pair: pair[0] / pair[1])
+        width, height = (length * before_crop(wanted, preprocess) // side for length in original_size)
+    else:
+        scale = min(wanted / side for wanted, side in sides)
+        width, height = (max(1, round(length * scale)) for length in original_size)
+    in_corner = preprocess.resize == "letterbox" and preprocess.pad_position == "top-left"
+    x, y = (0 if in_corner else int(spare / 2) for spare in (input_size[0] - width, input_size[1] - height))
+    return Placement(original_size, input_size, (width, height), (x, y))
+
+
+def before_crop(length: int, preprocess: Preprocess) -> int:
+    """What a side is scaled to, so that a crop of `length` keeps its share: 256 for 224."""
+    return int(length / preprocess.crop_share + 1e-6)
 
 
 def channel_axis(shape: tuple[int, ...]) -> int | None:
@@ -31,20 +98,26 @@ class ImageInput:
         self._spec, self._preprocess, self._channels = spec, preprocess, spec.shape[axis]
         self._channels_last = axis == len(spec.shape) - 1
         height, width = spec.shape[-3:-1] if self._channels_last else spec.shape[-2:]
-        self._size = (width, height)
+        self.size = (width, height)
+        self._pad_color = self._per_channel("pad_color", preprocess.pad_color)
         mean, std = self._per_channel("mean", preprocess.mean), self._per_channel("std", preprocess.std)
         if min(std) <= 0:
             raise InputError(
-                f"std is {_listed(preprocess.std)}, and pixels are divided by it.",
+                f"std is {listed(preprocess.std)}, and pixels are divided by it.",
                 "Make each value greater than 0; 1 leaves the pixels unscaled.",
             )
         self.adapter = PixelAdapter(mean, std, axis) if dtype.kind == "f" else None
 
-    def tensor(self, image: Image.Image) -> Array:
+    def pixels(self, image: Image.Image, where: Placement) -> Array:
+        """Rows, columns, and channels in the model's order."""
         image = image.convert("L") if self._channels == 1 else image
-        values = np.atleast_3d(np.asarray(resized(image, self._size, self._preprocess.resize)))
-        if self._preprocess.bgr:
-            values = values[..., ::-1]
+        shown = resampled(image, where.scaled, where.window, self._preprocess.interpolation)
+        canvas = np.full((*self.size[::-1], self._channels), self._pad_color, np.uint8)
+        canvas[where.covered] = shown[..., ::-1] if self._preprocess.bgr else shown
+        return canvas
+
+    def tensor(self, image: Image.Image) -> Array:
+        values = self.pixels(image, placement(image.size, self.size, self._preprocess))
         if self.adapter:
             values = (values - np.array(self.adapter.mean)) / np.array(self.adapter.std)
         if not self._channels_last:
@@ -59,13 +132,13 @@ class ImageInput:
         if 0 < max(map(abs, mean)) <= 1 or max(std) < 1:
             mean_255, std_255 = ([value * 255 for value in part] for part in (mean, std))
             return [
-                f"mean {_listed(mean)} and std {_listed(std)} look meant for pixels from 0 to 1, but pixels "
-                f"run from 0 to 255 here. If so, use --mean {_listed(tuple(mean_255))} --std "
-                f"{_listed(tuple(std_255))}. This mistake harms float and int8 alike, so eval cannot show it."
+                f"mean {listed(mean)} and std {listed(std)} look meant for pixels from 0 to 1, but pixels "
+                f"run from 0 to 255 here. If so, use --mean {listed(tuple(mean_255))} --std "
+                f"{listed(tuple(std_255))}. This mistake harms float and int8 alike, so eval cannot show it."
             ]
         return []
 
-    def _per_channel(self, key: str, values: tuple[float, ...]) -> tuple[float, ...]:
+    def _per_channel(self, key: str, values: tuple[Number, ...]) -> tuple[Number, ...]:
         if len(values) not in (1, self._channels):
             raise InputError(
                 f"{key} has {len(values)} values, but `{self._spec.name}` has {self._channels} channel(s).",
@@ -74,34 +147,27 @@ class ImageInput:
         return tuple(values) * (self._channels // len(values))
 
 
-def resized(image: Image.Image, size: tuple[int, int], how: Resize) -> Image.Image:
-    if how == "stretch" or image.size == size:
-        return image.resize(size, _BILINEAR)
-    return _cropped(image, size) if how == "crop" else _letterboxed(image, size)
+def picture(frame: Feed, manifest: Manifest) -> Image.Image | None:
+    """A frame as the model sees it, in RGB, if its first input has the form of an image."""
+    spec = manifest.inputs[0]
+    if (axis := channel_axis(spec.shape)) is None:
+        return None
+    values, adapter = frame[spec.name], manifest.adapters.get(spec.name)
+    if adapter:
+        values = adapter.pixels(values)
+    elif values.dtype != np.uint8:  # the units of arrays are unknown, so their range is spread out
+        values = values.astype(float)
+        values = np.rint((values - values.min()) * 255 / (np.ptp(values) or 1)).astype(np.uint8)
+    values = channels_last(values, axis)
+    values = values[..., ::-1] if manifest.preprocess.bgr else values
+    return Image.fromarray(np.ascontiguousarray(np.broadcast_to(values, (*values.shape[:2], 3))))
 
 
-def _cropped(image: Image.Image, size: tuple[int, int]) -> Image.Image:
-    """Scale to cover 8/7 of the size (256 for 224), and take the centre."""
-    wanted, side = max(zip(size, image.size, strict=True), key=lambda pair: pair[0] / pair[1])
-    width, height = (length * (wanted * 8 // 7) // side for length in image.size)
-    left, top = (width - size[0]) // 2, (height - size[1]) // 2
-    # Only the kept part is scaled, so a thin strip of an image does not grow huge first.
-    box = (
-        left * image.width / width,
-        top * image.height / height,
-        (left + size[0]) * image.width / width,
-        (top + size[1]) * image.height / height,
-    )
-    return image.resize(size, _BILINEAR, box)
+def channels_last(values: Array, axis: int) -> Array:
+    """The first image of a tensor, as rows, columns and channels."""
+    values = np.moveaxis(values, axis, -1)
+    return values[0] if values.ndim == 4 else values
 
 
-def _letterboxed(image: Image.Image, size: tuple[int, int]) -> Image.Image:
-    scale = min(size[0] / image.width, size[1] / image.height)
-    width, height = (max(1, round(length * scale)) for length in image.size)
-    canvas = Image.new(image.mode, size, (LETTERBOX_GREY,) * len(image.getbands()))
-    canvas.paste(image.resize((width, height), _BILINEAR), ((size[0] - width) // 2, (size[1] - height) // 2))
-    return canvas
-
-
-def _listed(values: tuple[float, ...]) -> str:
+def listed(values: tuple[float, ...]) -> str:
     return ",".join(f"{value:g}" for value in values)

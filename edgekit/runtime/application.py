@@ -6,14 +6,19 @@ from pathlib import Path
 
 from edgekit.assets import asset
 from edgekit.bundle import INFER, MODEL, README, Manifest, TensorSpec
-from edgekit.data.preprocess import LETTERBOX_GREY, channel_axis
+from edgekit.data.preprocess import channel_axis, listed
 from edgekit.graph.simplification import simplified_nodes
+from edgekit.recipe import Preprocess
 from edgekit.tidl.params import app_limits, board_dtype
 
-_RESIZES = {
-    "stretch": "stretch to the input's size",
-    "crop": "scale to cover 8/7 of the input's size, then take the centre",
-    "letterbox": f"scale to fit, centre, and pad with {LETTERBOX_GREY}",
+_FILTERS = {
+    "bilinear": "Pillow's BILINEAR, antialiased",
+    "bicubic": "Pillow's BICUBIC, antialiased",
+    "lanczos": "Pillow's LANCZOS, antialiased",
+    "nearest": "Pillow's NEAREST",
+    "area": "OpenCV's INTER_AREA",
+    "opencv-linear": "OpenCV's INTER_LINEAR",
+    "opencv-nearest": "OpenCV's INTER_NEAREST",
 }
 _PAGE = """# {name}
 
@@ -98,7 +103,18 @@ def _input(manifest: Manifest, spec: TensorSpec) -> Iterator[str]:
     layout = "NHWC" if axis == len(spec.shape) - 1 else "NCHW"
     yield f"  layout   {layout[-len(spec.shape) :]}"
     yield f"  colours  {'grey' if spec.shape[axis] == 1 else 'BGR' if settings.bgr else 'RGB'}"
-    yield f"  resize   {_RESIZES[settings.resize]}; bilinear, antialiased"
+    yield f"  resize   {_resize(settings)}"
+    yield f"  filter   {_FILTERS[settings.interpolation]}"
     yield "  values   pixels from 0 to 255; do not normalise them"
     if adapter:
         yield f"           (the model subtracts {list(adapter.mean)} and divides by {list(adapter.std)})"
+
+
+def _resize(settings: Preprocess) -> str:
+    if settings.resize == "crop":
+        return f"scale to cover the input's size divided by {settings.crop_share:g}, then take the centre"
+    if settings.resize == "letterbox":
+        return (
+            f"scale to fit, place at the {settings.pad_position}, and pad with {listed(settings.pad_color)}"
+        )
+    return "stretch to the input's size"

@@ -10,7 +10,7 @@ from typing import Any
 import yaml
 
 from edgekit.bundle import ARTIFACTS, MODEL, PARAMS, Manifest, TensorSpec
-from edgekit.data.preprocess import LETTERBOX_GREY, channel_axis
+from edgekit.data.preprocess import before_crop, channel_axis
 from edgekit.tidl.options import META_ARCH_TYPE
 
 _ONNX_TYPES = {"float32": "float", "float64": "double"}
@@ -79,6 +79,8 @@ def app_limits(manifest: Manifest) -> list[str]:
         )
     elif task != "classification" and resize != "stretch":
         limits.append(f"They stretch each frame, and this model was calibrated with `{resize}`.")
+    if (interpolation := manifest.preprocess.interpolation) not in ("bilinear", "opencv-linear"):
+        limits.append(f"They have no setting for the `{interpolation}` interpolation.")
     if wide := [spec.name for spec in manifest.outputs if spec.dtype == "int64"]:
         limits.append(f"Their GStreamer elements may misread the int64 output {wide[0]!r}.")
     return limits
@@ -121,11 +123,13 @@ def _preprocess(manifest: Manifest, picture: _Picture, task: str) -> dict[str, A
     size, settings = (picture.height, picture.width), manifest.preprocess
     # The apps crop only for a classifier. For any other task, `resize` is the size of the tensor.
     crops = task == "classification" and settings.resize == "crop"
+    pads = settings.resize == "letterbox"
     return {
-        "resize": max(size) * 8 // 7 if crops else list(size),  # one number is the shorter side
+        "resize": before_crop(max(size), settings) if crops else list(size),  # one number is the shorter side
         "crop": list(size),
         "data_layout": picture.layout,
         "reverse_channels": settings.bgr,
-        "resize_with_pad": settings.resize == "letterbox",  # read by TI's benchmark, not by the apps
-        "pad_color": LETTERBOX_GREY,
+        # These two are read by TI's benchmark, not by the apps.
+        "resize_with_pad": [True, "corner"] if pads and settings.pad_position == "top-left" else pads,
+        "pad_color": list(settings.pad_color) if len(settings.pad_color) > 1 else settings.pad_color[0],
     }

@@ -6,7 +6,16 @@ from dataclasses import replace
 from typing import Literal
 
 from edgekit.bundle import BUG_REPORT
-from edgekit.recipe import Method, PathLike, Resize, load_recipe, override, required
+from edgekit.recipe import (
+    Interpolation,
+    Method,
+    PadPosition,
+    PathLike,
+    Resize,
+    load_recipe,
+    override,
+    required,
+)
 from edgekit.report.results.compile import CompileResult
 from edgekit.runtime.toolchain import find_toolchain
 from edgekit.staging import staged
@@ -34,6 +43,10 @@ def compile(
     std: Sequence[float] | float | None = None,
     bgr: bool | None = None,
     resize: Resize | None = None,
+    interpolation: Interpolation | None = None,
+    pad_color: Sequence[int] | int | None = None,
+    pad_position: PadPosition | None = None,
+    crop_share: float | None = None,
     bits: Literal[8, 16] | None = None,
     max_16bit: float | None = None,
     layer_16bit: Sequence[str] | None = None,
@@ -63,7 +76,17 @@ def compile(
         sdk = sdk_of_board(board, recipe, flag, accept_host_key=accept_host_key)
     recipe = replace(
         recipe,
-        preprocess=override(recipe.preprocess, mean=mean, std=std, bgr=bgr, resize=resize),
+        preprocess=override(
+            recipe.preprocess,
+            mean=mean,
+            std=std,
+            bgr=bgr,
+            resize=resize,
+            interpolation=interpolation,
+            pad_color=pad_color,
+            pad_position=pad_position,
+            crop_share=crop_share,
+        ),
         compile=override(
             recipe.compile,
             method=method,

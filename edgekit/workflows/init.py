@@ -49,6 +49,11 @@ mean = [0]  # one value, or one per channel; ImageNet's is [123.675, 116.28, 103
 std = [1]  # [255] gives pixels from 0 to 1; ImageNet's is [58.395, 57.12, 57.375]
 bgr = false  # true if the model takes blue first, as OpenCV reads images
 resize = "stretch"  # or "crop", or "letterbox"
+interpolation = "bilinear"  # Pillow's; "opencv-linear" for cv2.resize; "bicubic", "area" and more
+# crop_share = 0.875  # a crop keeps 224 of 256
+# pad_color = [114]  # of a letterbox: one value, or one per channel
+# pad_position = "centre"  # or "top-left"
+# `edgekit match IMAGE TENSOR` finds these settings from a tensor that your own pipeline made.
 """
 
 

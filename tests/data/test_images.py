@@ -155,16 +155,16 @@ def test_a_cut_image_is_named(tmp_path, suffix, share):
     Image.fromarray(PIXELS).resize((64, 64)).save(path)
     path.write_bytes(path.read_bytes()[: int(path.stat().st_size * share)])
     with pytest.raises(InputError, match=path.name):
-        frames_of(tmp_path)[0]
+        frames_of(tmp_path)
 
 
 def test_oversized_and_float_images_are_refused(photo, monkeypatch):
     Image.new("F", (2, 2)).save(photo / "depth.tiff")
-    monkeypatch.setattr(images, "MAX_PIXELS", 47)
     with pytest.raises(InputError, match=r"depth\.tiff holds neither"):
-        frames_of(photo)[0]
+        frames_of(photo)
+    monkeypatch.setattr(images, "MAX_PIXELS", 47)
     with pytest.raises(InputError, match=r"photo\.png has more than 47 pixels"):
-        frames_of(photo)[1]
+        frames_of(photo / "photo.png")
 
 
 def test_missing_and_empty_sources_are_refused(tmp_path):

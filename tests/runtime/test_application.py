@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tarfile
 from dataclasses import asdict
+from typing import get_args
 
 import numpy as np
 import onnx
@@ -21,7 +22,7 @@ from edgekit.bundle import FLOAT, INFER, MODEL, README, SIM, Bundle, TensorSpec
 from edgekit.cli import cli
 from edgekit.data.frames import open_frames
 from edgekit.data.preprocess import ImageInput
-from edgekit.recipe import Preprocess
+from edgekit.recipe import Interpolation, Preprocess
 from edgekit.runtime.application import write_application
 from edgekit.runtime.payload import deployed_files
 from tests.support import ti_double
@@ -48,6 +49,7 @@ def tools(project, board_python):
 @pytest.fixture(scope="module")
 def compiled(project, tools):
     settings = {"mean": (104, 116, 124), "std": (58, 57, 59), "bgr": True, "resize": "letterbox"}
+    settings |= {"interpolation": "opencv-linear", "pad_color": (0, 90, 200), "pad_position": "top-left"}
     edgekit.compile(project / "my net.onnx", project / "images", project / "bundle", **settings, **tools)
     return project / "bundle"
 
@@ -89,28 +91,39 @@ def test_any_image_becomes_the_tensor_that_eval_feeds():
         spec = TensorSpec("x", [(), (1,), (2,)][rng.integers(3)] + shape, rng.choice(["float32", "uint8"]))
         resize = rng.choice(["stretch", "crop", "letterbox"])
         settings = Preprocess(
-            mean=(9.0, 50.0, 70.0)[:channels], std=(3.0,), bgr=rng.random() < 0.5, resize=resize
+            mean=(9.0, 50.0, 70.0)[:channels],
+            std=(3.0,),
+            bgr=rng.random() < 0.5,
+            resize=resize,
+            interpolation=rng.choice(get_args(Interpolation)),
+            pad_color=(0, 90, 200)[:channels],
+            pad_position=rng.choice(["centre", "top-left"]),
+            crop_share=rng.choice([0.875, 0.95, 1]),
         )
         sides = (height, width) if rng.random() < 0.1 else rng.integers(2, 120, 2)
-        rgb = rng.integers(0, 256, (*sides, 3), np.uint8)
+        # Newer Pillows may scale the height first. That moves a pixel by a level; by two with a filter
+        # that overshoots, and by more where the overshoot is clipped in between.
+        levels, margin = (2, 64) if settings.interpolation in ("bicubic", "lanczos") else (1, 0)
+        rgb = rng.integers(margin, 256 - margin, (*sides, 3), np.uint8)
         model.manifest = {
             "inputs": [asdict(spec) | {"shape": list(spec.shape)}],
             "preprocess": asdict(settings),
             "adapters": {},
         }
         wanted = ImageInput(spec, settings).tensor(Image.fromarray(rgb))
-        level = 1.001 if spec.dtype == "uint8" else 0.334  # newer Pillows may scale the height first
-        np.testing.assert_allclose(model.run_image(rgb), wanted, atol=level, strict=True)
+        level = 1.001 if spec.dtype == "uint8" else 0.334
+        np.testing.assert_allclose(model.run_image(rgb), wanted, atol=levels * level, strict=True)
 
 
-def test_the_filter_is_pillows():
+@pytest.mark.parametrize("how", ["bilinear", "bicubic", "lanczos"])
+def test_the_filter_is_pillows(how):
     rng = np.random.default_rng(1)
     for rows, columns, height, width in rng.integers(1, 90, (100, 4)).tolist():
         rgb = rng.integers(0, 256, (rows, columns, 3), np.uint8)
         wanted = Image.fromarray(rgb)
         for size in ((width, rows), (width, height)):
-            wanted = wanted.resize(size, Image.Resampling.BILINEAR)
-        got = application["resampled"](rgb, [height, width], [(0, rows), (0, columns)])
+            wanted = wanted.resize(size, Image.Resampling[how.upper()])
+        got = application["antialiased"](rgb, [height, width], [np.arange(height), np.arange(width)], how)
         np.testing.assert_array_equal(got, wanted)
 
 
@@ -160,7 +173,8 @@ def test_the_readme_says_what_goes_in_and_is_deployed(compiled):
         '"x": uint8 [1, 3, 8, 8]',
         "NCHW",
         "BGR",
-        "pad with 114",
+        "top-left, and pad with 0,90,200",
+        "INTER_LINEAR",
         '"y": float32',
         "artifacts_folder",
     ):
