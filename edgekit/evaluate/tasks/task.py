@@ -1,0 +1,128 @@
+"""What the tasks share: a small summary of each frame, and figures from any weighting of the frames."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+
+from edgekit.bundle import Array, Feed
+from edgekit.data.labels.matching import Labels
+from edgekit.evaluate.tasks import gates
+from edgekit.evaluate.tasks.answers import Answer
+from edgekit.evaluate.tasks.bootstrap import metric_scores
+from edgekit.evaluate.tasks.score import ClassScore, TaskScore
+from edgekit.evaluate.tasks.setting import Setting
+
+_CONFIDENCE = 0.4
+Summary = TypeVar("Summary")
+# From weights [R, frames] to the metrics [R, metrics], and the main one by class [R, classes].
+Measure = Callable[[Array], tuple[Array, Array]]
+
+
+class Task(ABC, Generic[Summary]):
+    titles: dict[str, str]  # by metric; the first is the main one
+    chance = 0.0  # what guessing scores
+    all_or_nothing = False  # each frame is right or wrong
+
+    def __init__(self, setting: Setting) -> None:
+        self.options, self.class_names = setting.options, setting.class_names
+        self.labels: Labels[Any] | None = None
+        self.notes: list[str] = []
+        self.confidence = self.options.confidence or _CONFIDENCE  # from which a box counts as found
+
+    @abstractmethod
+    def answer(self, outputs: Feed) -> Answer: ...
+
+    @abstractmethod
+    def against_float(self, index: int, expected: Feed, actual: Feed) -> Summary: ...
+
+    @abstractmethod
+    def against_label(self, index: int, outputs: Sequence[Feed]) -> list[Summary]: ...
+
+    @abstractmethod
+    def measure(self, summaries: Sequence[Summary]) -> tuple[list[int], Measure]:
+        """The classes that occur, and how to score these frames."""
+
+    @abstractmethod
+    def disagreement(self, summary: Summary) -> float:
+        """From 0, where a frame's answer is the truth, to 1."""
+
+    def class_name(self, number: int) -> str:
+        return self.class_names[number] if 0 <= number < len(self.class_names) else str(number)
+
+    def row_name(self, number: int) -> str:
+        """Of a class that `measure` gave."""
+        return self.class_name(number)
+
+    def scorer(self) -> "Scorer":
+        return Scorer(self)
+
+
+class Scorer:
+    """Scores one quantized model beside the float one."""
+
+    def __init__(self, task: Task[Any]) -> None:
+        self._task = task
+        self._float: list[Any] = []
+        self._quantized: list[Any] = []
+        self._disagreements: dict[int, float] = {}
+
+    def add(self, index: int, expected: Feed, actual: Feed) -> None:
+        task = self._task
+        agreement = task.against_float(index, expected, actual)
+        self._disagreements[index] = task.disagreement(agreement)
+        if task.labels is None:
+            self._quantized.append(agreement)
+        elif index in task.labels.by_frame:
+            of_float, of_quantized = task.against_label(index, [expected, actual])
+            self._float.append(of_float)
+            self._quantized.append(of_quantized)
+
+    def disagreement(self, index: int) -> float:
+        """How far a frame's answer lies from the float model's, from 0 to 1."""
+        return self._disagreements[index]
+
+    def result(self) -> TaskScore:
+        task, labels, count = self._task, self._task.labels, len(self._quantized)
+        classes, quantized = task.measure(self._quantized)
+        float_classes, reference = task.measure(self._float) if labels else ([], None)
+        metrics = metric_scores(task.titles, reference, quantized, count, widen=task.all_or_nothing)
+        once = np.ones((1, count))
+        after = dict(zip(classes, quantized(once)[1][0].tolist(), strict=True))
+        before = dict.fromkeys(after, 1.0)
+        if reference:
+            before = dict(zip(float_classes, reference(once)[1][0].tolist(), strict=True))
+        pairs = {n: (before.get(n, np.nan), after.get(n, np.nan)) for n in sorted(after | before)}
+        judged = gates.judge(task.options, metrics, count, task.chance)
+        return TaskScore(
+            name=str(task.options.task),
+            metric=metrics[0].name,
+            float=metrics[0].float,
+            quantized=metrics[0].quantized,
+            drop=metrics[0].drop,
+            labelled=labels is not None,
+            frames=count,
+            frames_without_labels=len(labels.unlabelled) if labels else 0,
+            labels_without_frames=len(labels.unused) if labels else 0,
+            enough_frames=judged.enough_frames,
+            metrics=metrics,
+            per_class=tuple(
+                ClassScore(name=task.row_name(n), float=a, quantized=b, drop=a - b)
+                for n, (a, b) in pairs.items()
+            ),
+            gates=tuple(judged.gates),
+            notes=(*task.notes, *(labels.notes if labels else ())),
+            failures=tuple(judged.failures),
+            warnings=(*(labels.warnings() if labels else ()), *judged.warnings),
+        )
+
+
+def ratio(part: Array, whole: Array) -> Array:
+    """NaN where the whole is 0."""
+    return np.asarray(part / np.where(whole > 0, whole, np.nan))
+
+
+def class_mean(values: Array) -> Array:
+    """Over the classes of axis 1 that occur."""
+    return ratio(np.nansum(values, 1), np.isfinite(values).sum(1))
