@@ -188,9 +188,14 @@ def antialiased(image: Any, scaled: List[int], kept: List[Any], how: str) -> Any
 
 def sampled(image: Any, scaled: List[int], kept: List[Any], how: str) -> Any:
     """Likewise for OpenCV's filters, and for the nearest pixel."""
+    enlarges = scaled[0] > image.shape[0] or scaled[1] > image.shape[1]
     for axis, index in enumerate(kept):
-        step = image.shape[axis] / scaled[axis]
-        if how == "area":
+        step, zoom = image.shape[axis] / scaled[axis], scaled[axis] / image.shape[axis]
+        if how == "area" and enlarges:
+            taps = np.floor(index * (1 / zoom)) + np.arange(2)[:, None]
+            share = (index + 1 - taps[1] * zoom).astype(np.float32).clip(0) % 1
+            weights = np.array([1 - share, share], float)
+        elif how == "area":
             taps = np.floor(index * step) + np.arange(int(step) + 2)[:, None]
             overlaps = np.minimum(taps + 1, (index + 1) * step) - np.maximum(taps, index * step)
             weights = overlaps.clip(0) / step
@@ -200,8 +205,7 @@ def sampled(image: Any, scaled: List[int], kept: List[Any], how: str) -> Any:
             weights = 1 - abs(taps - centres)
         else:
             pillows = np.cumsum([step / 2] + [step] * index[-1])[index]
-            opencvs = index * (1 / (scaled[axis] / image.shape[axis]))
-            taps = np.floor([pillows if how == "nearest" else opencvs])
+            taps = np.floor([pillows if how == "nearest" else index * (1 / zoom)])
             weights = np.ones(taps.shape)
         image = weighted(image, axis, taps.astype(int), weights)
     return (image + 0.5).astype(np.uint8)
@@ -214,7 +218,7 @@ def weighted(image: Any, axis: int, taps: Any, weights: Any) -> Any:
 
 def read_image(path: str) -> Any:
     try:
-        from PIL import Image, ImageOps
+        from PIL import Image
     except ImportError:
         import cv2
 
@@ -223,10 +227,15 @@ def read_image(path: str) -> Any:
             raise ValueError(f"Cannot read the image {path}.") from None
         return bgr[..., ::-1]
     with Image.open(path) as file:
-        image = ImageOps.exif_transpose(file)
-    if image.mode.startswith("I"):  # Pillow would clip 16-bit grey at 255
-        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-    return np.asarray(image.convert("RGB"))
+        deep = file.mode.startswith("I")  # Pillow would clip 16-bit grey at 255
+        image = Image.fromarray((np.asarray(file) >> 8).astype(np.uint8)) if deep else file
+        rgb = np.asarray(image.convert("RGB"))
+        try:  # Pillow turns a TIFF by itself
+            turn = 1 if file.format == "TIFF" else file.getexif().get(0x0112)
+        except Exception:  # damaged EXIF data, which raise errors of many kinds
+            turn = 1
+    rgb = rgb.swapaxes(0, 1) if turn in (5, 6, 7, 8) else rgb
+    return rgb[:: -1 if turn in (3, 4, 7, 8) else 1, :: -1 if turn in (2, 3, 6, 7) else 1]
 
 
 def read_frames(path: str, specs: List[Table]) -> List[Table]:

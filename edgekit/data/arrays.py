@@ -8,9 +8,11 @@ import numpy as np
 
 from edgekit.bundle import Array, Feed, TensorSpec
 from edgekit.data.npy import StoredArray, open_arrays
+from edgekit.data.preprocess import channel_axis
 from edgekit.errors import InputError
 
 SUFFIXES = frozenset({".npy", ".npz"})
+MAX_FRAMES = 2_000_000  # in one file
 Shape = tuple[int, ...]
 
 
@@ -29,6 +31,8 @@ def frame_readers(path: Path, inputs: Sequence[TensorSpec]) -> list[Callable[[],
     if len(counts) != 1:
         listed = ", ".join(f"{column.count} for `{name}`" for name, column in columns.items())
         raise InputError(f"{path} has unequal numbers of frames: {listed}.", "Save as many for every input.")
+    if max(counts) > MAX_FRAMES:
+        raise InputError(f"{path} holds more than {MAX_FRAMES:,} frames.", "Save a sample of them.")
 
     def read(index: int) -> Feed:
         return {name: column.read(index) for name, column in columns.items()}
@@ -78,6 +82,9 @@ class _Column:
 
 def _layouts(shape: Shape) -> list[tuple[Shape, Shape]]:
     """How a frame may have been saved, likeliest first, with the transposition that restores it."""
+    if len(shape) == 3 and channel_axis(shape) is not None:
+        batched = _layouts((1, *shape))
+        return [(saved[1:], tuple(axis - 1 for axis in axes[1:])) for saved, axes in batched]
     if len(shape) != 4:
         return [(shape, tuple(range(len(shape))))]
     _, *sample = shape

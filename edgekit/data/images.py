@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
-from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, UnidentifiedImageError
 
 from edgekit.errors import InputError
 
@@ -15,24 +15,33 @@ SUFFIXES = frozenset({".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".bmp", ".tif", 
 UNREAD_SUFFIXES = frozenset({".gif", ".heic", ".heif", ".avif", ".jxl", ".dng", ".exr", ".pgm", ".ppm"})
 MAX_PIXELS = 150_000_000
 _FORMATS = ("PNG", "JPEG", "BMP", "TIFF", "WEBP")
+_DAMAGE = (OSError, ValueError, SyntaxError, EOFError, TypeError, LookupError, struct.error)
+_TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 
 # MAX_PIXELS refuses, where Pillow's lower limit only warns.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
+# Odd metadata do no harm, and Pillow's warnings about them name no file.
+warnings.filterwarnings("ignore", category=UserWarning, module="PIL.TiffImagePlugin")
 
 
 def read_image(path: Path, *, upright: bool = True) -> Image.Image:
     """The first page. Unless `upright`, it is as stored, whatever its EXIF data say."""
     with _opened(path) as image:
-        if upright:
-            ImageOps.exif_transpose(image, in_place=True)
-        return _rgb(image, path)
+        rgb, turn = _rgb(image, path), _TURNS.get(_orientation(image))
+        return rgb.transpose(turn) if upright and turn is not None else rgb
 
 
 def upright_size(path: Path) -> tuple[int, int]:
     with _opened(path) as image:
-        # Pillow gives a TIFF's size after the turn.
-        turned = image.format != "TIFF" and image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
-        return (image.height, image.width) if turned else image.size
+        return (image.height, image.width) if _orientation(image) in (5, 6, 7, 8) else image.size
 
 
 def check_image(path: Path) -> bool:
@@ -59,13 +68,21 @@ def _opened(path: Path) -> Iterator[Image.Image]:
             yield image
     except Image.DecompressionBombError as error:
         raise InputError(f"{path} has more than {MAX_PIXELS:,} pixels.", "Scale it down.") from error
-    except (OSError, ValueError, SyntaxError, EOFError, TypeError, LookupError, struct.error) as error:
+    except _DAMAGE as error:
         reason = getattr(error, "strerror", None)
         if isinstance(error, UnidentifiedImageError):
             reason = "it is no PNG, JPEG, BMP, TIFF or WebP" if path.stat().st_size else "it is empty"
         raise InputError(
             f"Cannot read the image {path}: {reason or error}.", "Replace it, or take it out of the folder."
         ) from error
+
+
+def _orientation(image: Image.Image) -> int:
+    """Pillow turns a TIFF by itself. Its `exif_transpose` rewrites all tags, and fails on odd ones."""
+    try:
+        return 1 if image.format == "TIFF" else int(image.getexif().get(ExifTags.Base.Orientation, 1))
+    except _DAMAGE:
+        return 1
 
 
 def _rgb(image: Image.Image, path: Path) -> Image.Image:

@@ -146,3 +146,14 @@ def test_an_archive_that_unpacks_beyond_the_limit_is_refused(tmp_path, monkeypat
     np.savez_compressed(tmp_path / "a.npz", STACK)
     with pytest.raises(InputError, match="unpacks to more than"):
         frames_of(tmp_path)
+
+
+def test_a_file_of_too_many_frames_is_refused(tmp_path):
+    np.save(tmp_path / "a.npy", np.zeros(2_000_001, np.uint8))
+    with pytest.raises(InputError, match="more than 2,000,000 frames"):
+        frames_of(tmp_path, TensorSpec("x", (1,)))
+
+
+def test_channels_last_arrays_feed_an_input_without_a_batch_axis(save):
+    frames = frames_of(save(STACK[:, 0].transpose(0, 2, 3, 1)), TensorSpec("x", (3, 6, 8)))
+    np.testing.assert_array_equal([frame["x"] for frame in frames], STACK[:, 0])

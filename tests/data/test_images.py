@@ -1,6 +1,9 @@
 import importlib.util
+import runpy
+import struct
 from pathlib import Path
 
+import cv2
 import numpy as np
 import pytest
 from PIL import Image
@@ -172,3 +175,37 @@ def test_missing_and_empty_sources_are_refused(tmp_path):
         frames_of(tmp_path / "absent")
     with pytest.raises(InputError, match="holds no images"):
         frames_of(tmp_path)
+
+
+@pytest.fixture(scope="module", params=["edgekit", "infer.py"])
+def read(request):
+    script = runpy.run_path(str(Path(__file__).parents[2] / "board/infer.py"))
+    return images.read_image if request.param == "edgekit" else script["read_image"]
+
+
+@pytest.mark.parametrize("suffix", ["png", "jpg", "tiff", "webp"])
+def test_every_exif_orientation_is_applied_as_opencv_does(tmp_path, read, suffix):
+    exif, path = Image.Exif(), tmp_path / f"a.{suffix}"
+    Image.fromarray(GREY).save(path, lossless=True)
+    stored = Image.open(path).convert("L")
+    for exif[0x0112] in range(1, 9):
+        Image.fromarray(GREY).convert("RGB").save(path, exif=exif, lossless=True)
+        stored.save(tmp_path / "reference.png", exif=exif)
+        wanted = cv2.imread(str(tmp_path / "reference.png"))
+        np.testing.assert_array_equal(read(path), wanted)
+        assert images.upright_size(path) == wanted.shape[1::-1]
+
+
+@pytest.mark.parametrize("suffix", ["png", "jpg", "webp"])
+def test_odd_exif_data_do_not_spoil_an_image(tmp_path, read, suffix):
+    tags = struct.pack("<HHHIIHHI4sI", 2, 0x0112, 3, 1, 6, 0x011A, 2, 3, b"72", 0)  # a resolution as text
+    for exif, shape in [(b"II*\0\x08\0\0\0" + tags, (8, 6, 3)), (b"nonsense", (6, 8, 3))]:
+        Image.fromarray(PIXELS).save(path := tmp_path / f"a.{suffix}", exif=b"Exif\0\0" + exif)
+        assert np.shape(read(path)) == shape
+
+
+@pytest.mark.parametrize("suffix", ["png", "tiff"])
+@pytest.mark.parametrize("channels", [[2, 1, 0], [2, 1, 0, 0]])
+def test_16_bit_colour_gives_its_high_byte(tmp_path, read, suffix, channels):
+    cv2.imwrite(str(path := tmp_path / f"a.{suffix}"), PIXELS[..., channels].astype(np.uint16) * 257)
+    np.testing.assert_array_equal(read(path), PIXELS)
