@@ -8,6 +8,7 @@ import onnx_ir as ir
 from google.protobuf.message import DecodeError
 
 from edgekit.errors import InputError
+from edgekit.graph.limits import MAX_NESTING, check_input_size, check_nesting
 from edgekit.graph.nodes import name_of, shape_of
 
 MAX_BYTES = 1_900_000_000  # one ONNX file holds 2 GB, and TIDL reads no side files
@@ -16,6 +17,7 @@ MAX_BYTES = 1_900_000_000  # one ONNX file holds 2 GB, and TIDL reads no side fi
 def load_model(path: Path) -> ir.Model:
     """The model with its weights in memory. Initializers are weights, even if listed as inputs."""
     proto = _parse(path)
+    check_nesting(proto, path)
     _load_side_files(proto, path)
     try:
         model = ir.from_proto(proto)
@@ -56,7 +58,9 @@ def fix_shapes(model: ir.Model, shapes: Mapping[str, tuple[int, ...]]) -> list[s
             )
         elif declared and declared[0] <= 0:
             notes.append(f"Input {name!r} has a free batch size, which is now 1.")
-        value.shape = ir.Shape(shapes.get(name) or [max(size, 1) for size in declared])
+        fixed = list(shapes.get(name) or [max(size, 1) for size in declared])
+        check_input_size(name, fixed)
+        value.shape = ir.Shape(fixed)
     # Sizes that the exporter recorded belong to the shapes that it was given.
     for node in model.graph:
         for value in node.outputs:
@@ -116,7 +120,9 @@ def _what_it_is(content: bytes) -> str:
             return meaning
     if content[4:8] == b"TFL3":
         return "it is a TFLite model"
-    return "it is cut short, of another format, or nested too deeply" if content else "it is empty"
+    if not content:
+        return "it is empty"
+    return f"it is cut short, of another format, or nested more than {MAX_NESTING} deep"
 
 
 def _load_side_files(proto: onnx.ModelProto, path: Path) -> None:
