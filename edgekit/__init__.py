@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from edgekit.workflows.eval import EvalResult, eval
     from edgekit.workflows.init import InitResult, init
     from edgekit.workflows.inspect import InspectResult, inspect
+    from edgekit.workflows.match import MatchResult, match
     from edgekit.workflows.pack import PackResult, pack
     from edgekit.workflows.verify import VerifyResult, verify
 
@@ -33,6 +34,7 @@ __all__ = [
     "InitResult",
     "InputError",
     "InspectResult",
+    "MatchResult",
     "PackResult",
     "VerifyResult",
     "accept",
@@ -43,6 +45,7 @@ __all__ = [
     "eval",
     "init",
     "inspect",
+    "match",
     "pack",
     "verify",
 ]

@@ -4,7 +4,7 @@ import os
 
 import click
 
-from edgekit.cli import accept, compile, demo, deploy, doctor, eval, init, inspect, pack, verify
+from edgekit.cli import accept, compile, demo, deploy, doctor, eval, init, inspect, match, pack, verify
 
 cli = click.Group(
     "edgekit",
@@ -16,6 +16,7 @@ cli = click.Group(
         demo.command,
         init.command,
         inspect.command,
+        match.command,
         deploy.command,
         pack.command,
         doctor.command,

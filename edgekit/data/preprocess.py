@@ -98,7 +98,7 @@ class ImageInput:
         self._spec, self._preprocess, self._channels = spec, preprocess, spec.shape[axis]
         self._channels_last = axis == len(spec.shape) - 1
         height, width = spec.shape[-3:-1] if self._channels_last else spec.shape[-2:]
-        self.size = (width, height)
+        self.size, self.axis = (width, height), axis
         self._pad_color = self._per_channel("pad_color", preprocess.pad_color)
         mean, std = self._per_channel("mean", preprocess.mean), self._per_channel("std", preprocess.std)
         if min(std) <= 0:

@@ -1,0 +1,122 @@
+"""Hold edgekit's preprocessing against the user's own."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from edgekit.bundle import Array, Bundle, TensorSpec
+from edgekit.data.arrays import frame_readers
+from edgekit.data.images import MAX_PIXELS, read_image
+from edgekit.data.matching import TOLERANCE, Attempt, Matcher, changes
+from edgekit.data.npy import open_arrays
+from edgekit.data.preprocess import channel_axis, placement
+from edgekit.errors import InputError
+from edgekit.recipe import Interpolation, PadPosition, PathLike, Resize, load_recipe, override
+from edgekit.report.results.match import MatchResult
+
+__all__ = ["MatchResult", "match"]
+
+_SAVE = 'Save what your model gets for this one image: numpy.save("tensor.npy", tensor).'
+
+
+def match(
+    image: PathLike,
+    tensor: PathLike,
+    *,
+    bundle: PathLike | None = None,
+    mean: Sequence[float] | float | None = None,
+    std: Sequence[float] | float | None = None,
+    bgr: bool | None = None,
+    resize: Resize | None = None,
+    interpolation: Interpolation | None = None,
+    pad_color: Sequence[int] | int | None = None,
+    pad_position: PadPosition | None = None,
+    crop_share: float | None = None,
+    config: PathLike | None = None,
+) -> MatchResult:
+    """Say whether edgekit makes `tensor` of `image`, and if not, which settings would.
+
+    What is not given comes from `bundle`, or else from `config`.
+    """
+    manifest = None if bundle is None else Bundle.open(Path(bundle).expanduser()).manifest
+    settings = override(
+        (manifest or load_recipe(config)).preprocess,
+        mean=mean,
+        std=std,
+        bgr=bgr,
+        resize=resize,
+        interpolation=interpolation,
+        pad_color=pad_color,
+        pad_position=pad_position,
+        crop_share=crop_share,
+    )
+    path = Path(image).expanduser()
+    picture = read_image(path)
+    if not np.ptp(picture, axis=(0, 1)).any():
+        raise InputError(f"{path} has only one colour, so it tells little.", "Use a colour photograph.")
+    spec, values = _read_tensor(Path(tensor).expanduser(), manifest.inputs if manifest else ())
+    matcher = Matcher(picture, values, spec)
+    given = best = matcher.attempt(settings)
+    if given.difference > TOLERANCE:
+        best = min(given, matcher.search(settings), key=lambda attempt: attempt.difference)
+    solved = best.difference <= TOLERANCE
+    warnings = list(_caveats(picture, spec, best)) if solved else []
+    if not solved and (stored := read_image(path, upright=False)) != picture:
+        unturned = Matcher(stored, values, spec).search(settings)
+        if unturned.difference <= TOLERANCE:
+            warnings.append(
+                "Your pipeline ignores this image's EXIF rotation, which edgekit applies. Try an image "
+                "without one. If the model learnt from unturned images, strip the tag from your frames."
+            )
+    return MatchResult(
+        ok=given.difference <= TOLERANCE,
+        settings=settings,
+        difference=given.difference,
+        tolerance=TOLERANCE,
+        changes=changes(settings, best.settings),
+        changed_difference=best.difference,
+        solved=solved,
+        warnings=tuple(warnings),
+    )
+
+
+def _read_tensor(path: Path, inputs: Sequence[TensorSpec]) -> tuple[TensorSpec, Array]:
+    """Without a model's inputs, the tensor's own shape is taken for one."""
+    if len(inputs) > 1:
+        raise InputError(
+            f"The model has {len(inputs)} inputs, so it takes arrays, which are not preprocessed.",
+            "Leave out --bundle.",
+        )
+    if not inputs:
+        stored = open_arrays(path)
+        if len(stored) != 1:
+            raise InputError(f"{path} holds {len(stored)} NumPy arrays, not one.", _SAVE)
+        shape = next(iter(stored.values())).shape
+        sample = (1, *shape) if len(shape) == 2 else shape[-3:]
+        if channel_axis(sample) is None or not 0 < np.prod(sample) <= 3 * MAX_PIXELS:
+            raise InputError(f"{path} has shape {shape}, which is no image of 1 or 3 channels.", _SAVE)
+        inputs = [TensorSpec("tensor", (1, *sample))]
+    readers = frame_readers(path, inputs)
+    if len(readers) != 1:
+        raise InputError(f"{path} holds {len(readers)} frames, not one.", _SAVE)
+    return inputs[0], readers[0]()[inputs[0].name]
+
+
+def _caveats(picture: Image.Image, spec: TensorSpec, found: Attempt) -> Iterator[str]:
+    """What an agreement on this image does not show."""
+    where = found.where
+    if where != placement(where.original, where.input, found.settings):
+        yield (
+            "Your pipeline rounds this image's size or position the other way, by one pixel. No setting "
+            "changes that, and the difference is measured with your rounding."
+        )
+    if where.scaled == where.original:
+        yield "The image was not scaled, so it does not show the interpolation. Try one of another size."
+    if where.scaled == where.input:
+        width, height = where.input
+        if abs(picture.width * height / picture.height - width) < 1:
+            yield "The image has the input's proportions, so it does not show `resize`. Try one of others."
+    if spec.shape[channel_axis(spec.shape) or 0] == 3 and not np.ptp(picture, axis=2).any():
+        yield "The image is grey, so it does not show the colour order. Try a colour photograph."
