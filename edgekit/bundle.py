@@ -25,6 +25,7 @@ SIM = "sim.onnx"
 CHECK_FRAMES = "check/frames.npz"  # per input: frames stacked on a new first axis, in the model's units
 CHECK_RESULTS = "check/float.npz"  # per output, likewise
 SCALES = "check/scales.npz"  # per tensor: its channels in sim.onnx, times these, are those of float.onnx
+CALIBRATION = "check/calibration.json"  # per calibration frame: a digest, and its channels' means
 LOGS = "logs"
 BUG_REPORT = "bug-report.zip"
 

@@ -5,6 +5,7 @@ import click
 import edgekit
 from edgekit.cli.common import PATH, Verb
 from edgekit.cli.options import toolchain_options
+from edgekit.cli.task_options import task_options
 
 
 @click.command("eval", cls=Verb)
@@ -16,8 +17,11 @@ from edgekit.cli.options import toolchain_options
 @click.option("--cpu", is_flag=True, help="Run the simulation on the board's Arm cores.")
 @click.option("--max-mad", type=float, metavar="X", help="Fail above this mean absolute difference.")
 @click.option("--max-latency", type=float, metavar="MS", help="Fail above this median latency on the board.")
+@task_options
+@click.option("--layers", is_flag=True, help="Show each layer's error.")
+@click.option("--html", type=PATH, metavar="FILE", help="Write a report that opens offline.")
 @click.option("--timeout", type=float, metavar="SECONDS", help="Give up on a silent board [default: 300].")
 @toolchain_options
 def command(**options: Any) -> object:
-    """Compare a BUNDLE's results with its float model's."""
+    """Compare a BUNDLE with its float model, and find where it loses accuracy."""
     return edgekit.eval(**options)

@@ -1,5 +1,6 @@
 """Runs frames through the float model and a quantized one, and sums up how they differ."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
@@ -8,6 +9,7 @@ import numpy as np
 from edgekit.bundle import Array, Feed, Manifest, TensorSpec
 from edgekit.errors import CheckFailed, InputError
 from edgekit.evaluate.collapse import Collapse
+from edgekit.evaluate.findings import Distance
 from edgekit.metrics import Difference
 from edgekit.progress import tracked
 
@@ -32,9 +34,11 @@ class OutputComparison:
         shape = self.spec.shape
         return np.dtype(self.spec.dtype).kind in "iu" and len(shape) >= 3 and min(shape[-2:]) > 1
 
-    def add(self, expected: Array, actual: Array) -> None:
+    def add(self, expected: Array, actual: Array) -> Difference:
+        found = Difference()
         if actual.shape == expected.shape:
-            self.difference += Difference.between(expected, actual)
+            found = Difference.between(expected, actual)
+            self.difference += found
             self.only_zeros &= not actual.any()
             if self.is_mask:
                 self.differing_pixels += int(np.count_nonzero(actual != expected))
@@ -46,6 +50,7 @@ class OutputComparison:
                 "Compile and deploy again: what ran does not fit this model.",
             )
         self.collapse.add(expected, actual)
+        return found
 
 
 @dataclass
@@ -54,28 +59,44 @@ class Comparison:
     seconds: list[float] = field(default_factory=list)
     off_grid_frames: int = 0
 
+    @classmethod
+    def of(cls, manifest: Manifest) -> "Comparison":
+        return cls([OutputComparison(spec) for spec in manifest.outputs])
+
     @property
     def total(self) -> Difference:
         return sum((output.difference for output in self.outputs), Difference())
+
+    @property
+    def distance(self) -> Distance:
+        figures = [output.difference.sqnr_db for output in self.outputs if output.difference.count]
+        return Distance(self.total.mad, float(np.min(figures)) if figures else math.nan)
+
+    def check_frame(self, manifest: Manifest, frame: Feed, expected: Feed) -> None:
+        for name in (output.spec.name for output in self.outputs):
+            if np.isnan(expected[name]).any():
+                raise InputError(
+                    f"The float model itself gives NaN in {name} on frame {len(self.seconds) + 1}.",
+                    "Check that frame, and that its values are in the model's units.",
+                )
+        self.off_grid_frames += _off_grid(manifest, frame)
+
+    def add(self, expected: Feed, actual: Feed) -> float:
+        """Returns the frame's mean absolute difference."""
+        found = [output.add(expected[output.spec.name], actual[output.spec.name]) for output in self.outputs]
+        return sum(found, Difference()).mad
 
 
 def compare(
     manifest: Manifest, frames: Sequence[Feed], reference: Callable[[Feed], Feed], candidate: TimedRun
 ) -> Comparison:
-    comparison = Comparison([OutputComparison(spec) for spec in manifest.outputs])
-    for index, frame in enumerate(tracked(frames, "Evaluating", len(frames))):
+    comparison = Comparison.of(manifest)
+    for frame in tracked(frames, "Evaluating", len(frames)):
         expected = reference(frame)
+        comparison.check_frame(manifest, frame, expected)
         actual, seconds = candidate(frame)
-        for output in comparison.outputs:
-            name = output.spec.name
-            if np.isnan(expected[name]).any():
-                raise InputError(
-                    f"The float model itself gives NaN in {name} on frame {index + 1}.",
-                    "Check that frame, and that its values are in the model's units.",
-                )
-            output.add(expected[name], actual[name])
+        comparison.add(expected, actual)
         comparison.seconds.append(seconds)
-        comparison.off_grid_frames += _off_grid(manifest, frame)
     return comparison
 
 

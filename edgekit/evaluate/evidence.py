@@ -2,10 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
 from edgekit.bundle import Array, Feed
+from edgekit.evaluate.tasks import Task
 
 _BINS = 64
 
@@ -37,6 +39,7 @@ class Histogram:
 
 @dataclass(frozen=True, kw_only=True)
 class Evidence:
+    task: Task[Any] | None = None  # reads answers from outputs
     worst: Sequence[Sample] = ()  # the worst first
     output_histograms: Sequence[Histogram] = ()  # over the worst frames
     layer_histograms: Sequence[Histogram] = ()  # of the layers with most local error, on one frame

@@ -4,17 +4,17 @@ import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
-from typing import Literal
 
 from edgekit.bundle import SIM, Bundle, Feed
 from edgekit.evaluate.comparison import TimedRun
+from edgekit.evaluate.findings import PlaceName
 from edgekit.graph.session import Session
 from edgekit.recipe import BoardSettings
 from edgekit.runtime import inference
 from edgekit.runtime.latency import LatencySplit
 from edgekit.runtime.toolchain import Toolchain
 
-PlaceName = Literal["sim", "emulator", "board", "board-cpu"]
+SIMULATION = "edgekit's simulation of the TDA4VM, on this machine"
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class Place:
 
 
 def simulator(bundle: Bundle) -> Place:
-    return Place("sim", "edgekit's simulation of the TDA4VM, on this machine", _simulate(bundle))
+    return Place("sim", SIMULATION, _simulate(bundle))
 
 
 def emulator(bundle: Bundle, toolchain: AbstractContextManager[Toolchain]) -> Place:

@@ -1,11 +1,17 @@
 """What a comparison means: reasons to fail, and reasons to look closer."""
 
+import math
 from collections.abc import Iterator
 
+from edgekit.bundle import Manifest
 from edgekit.evaluate.comparison import Comparison
 
 _POOR_SQNR_DB = 6.0  # the error is then half the size of the signal
 _POOR_MASK_SHARE = 0.1
+# How many times the simulator's error a later step may have, by what the manifest promises of sim.onnx.
+_IF_EXACT, _IF_WITHIN_STEPS, _IF_UNPROMISED = 1.25, 2.0, 4.0
+_FLOAT_NOISE = 1e-4  # of the values; two builds of onnxruntime differ in their last bits
+_FEW_CHOICES = 100  # among fewer class numbers, one that flips says nothing
 
 
 def broken_outputs(comparison: Comparison) -> Iterator[str]:
@@ -44,3 +50,38 @@ def cautions(comparison: Comparison) -> Iterator[str]:
                 yield f"Output {name} is far from float: {share:.0%} of its pixels differ."
         elif output.difference.sqnr_db < _POOR_SQNR_DB:
             yield f"Output {name} is far from float, at {output.difference.sqnr_db:.1f} dB."
+
+
+def is_far(comparison: Comparison, least_db: float) -> bool:
+    return any(
+        output.differing_pixels > _POOR_MASK_SHARE * output.difference.count
+        if output.is_mask
+        else output.spec.dtype.startswith("float") and output.difference.sqnr_db < least_db
+        for output in comparison.outputs
+    )
+
+
+def departures(
+    manifest: Manifest, place: str, actual: Comparison, simulated: Comparison, gap: Comparison
+) -> Iterator[str]:
+    """Outputs that differ from the simulator's by more than the manifest allows, and are the worse for it."""
+    is_exact = place == "board-cpu" or not manifest.approximate
+    is_promised = manifest.approximate.keys() <= manifest.tolerances.keys()
+    allowed = _IF_EXACT if is_exact else _IF_WITHIN_STEPS if is_promised else _IF_UNPROMISED
+    spare = 0 if is_exact else len(actual.seconds) / 2  # one step can add or drop a detection
+    for own, predicted, apart in zip(actual.outputs, simulated.outputs, gap.outputs, strict=True):
+        name, error, cost = own.spec.name, own.difference, predicted.difference
+        if own.resized_frames > allowed * predicted.resized_frames + spare:
+            yield (
+                f"On the {place}, output {name} differs in size from float on {own.resized_frames} "
+                f"frame(s); on the simulator, on {predicted.resized_frames}."
+            )
+        is_few = not is_exact and not own.spec.dtype.startswith("float") and error.count < _FEW_CHOICES
+        if is_few or not error.count:
+            continue
+        noise = _FLOAT_NOISE * math.sqrt(error.signal / error.count)
+        if apart.difference.mad > noise and error.mad > allowed * cost.mad:
+            yield (
+                f"On the {place}, output {name} differs from the simulator's by {apart.difference.mad:.4g} "
+                f"on average, and lies {error.mad:.4g} from float where the simulator lies {cost.mad:.4g}."
+            )

@@ -25,6 +25,10 @@ _EMULATOR_SECONDS = 3600.0  # it can take minutes over a frame
 _CHECK_BUNDLE = "Run `edgekit verify`, and check that the SDK there is the one given to --sdk."
 
 
+class StaleDeployment(CheckFailed):
+    """The board holds other files than the bundle's."""
+
+
 @dataclass(frozen=True)
 class Inference:
     outputs: Feed
@@ -110,7 +114,7 @@ def on_board(
             check_match(read_facts(login), board, bundle.manifest.sdk)
         slot = Slot.named(name or deployed_name(bundle), login.as_root() if board.sudo else login, board)
         if differing := slot.differing(files):
-            raise CheckFailed(
+            raise StaleDeployment(
                 f"{slot.host.name} does not hold this bundle. Missing or different in {slot.folder}: "
                 f"{', '.join(differing)}.",
                 f"Run `edgekit deploy{' --cpu' if cpu else ''}` first.",

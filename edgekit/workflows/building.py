@@ -13,6 +13,7 @@ from edgekit.data.frames import Frames, open_frames
 from edgekit.data.npz import write_npz
 from edgekit.errors import CheckFailed
 from edgekit.evaluate import verdict
+from edgekit.evaluate.calibrated import Colours, Fingerprints
 from edgekit.evaluate.check import write_check_frames
 from edgekit.evaluate.comparison import Comparison
 from edgekit.graph.load import load_model
@@ -53,7 +54,9 @@ def build(recipe: Recipe, origin: Origin, data: Path, folder: Path, tools: Toolc
     passed = UserOptions.of(settings.tidl_options, sdk)
     source = open_source(origin, settings)
     frames = open_frames(data, source.inputs, recipe.preprocess)
-    selection = select(frames, frames.names, are_images=bool(frames.adapters))
+    seen = Fingerprints(Colours.of(source.inputs, frames.adapters))
+    selection = select(frames.mapped(seen.note), frames.names, are_images=bool(frames.adapters))
+    seen.write(folder)
     # An input that is also an output has to keep its type.
     outputs = set(map(name_of, source.model.graph.outputs))
     adapters = {name: adapter for name, adapter in frames.adapters.items() if name not in outputs}

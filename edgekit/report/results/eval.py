@@ -4,6 +4,7 @@ from typing import Literal
 
 from edgekit.evaluate.comparison import OutputComparison
 from edgekit.evaluate.findings import LayerError, Step, Verdict, WorstFrame
+from edgekit.evaluate.tasks.score import TaskScore
 from edgekit.runtime.latency import LatencySplit
 
 
@@ -42,9 +43,10 @@ class EvalResult:
     max_mad: float | None
     max_latency: float | None = None  # the limit in ms, if it was checked
     outputs: tuple[OutputResult, ...]
+    task: TaskScore | None = None
     latency: Latency | None  # only ever from a board
     host_time: Latency | None  # of a simulation or emulation, which says nothing about the chip
-    verdict: Verdict = Verdict("none", "")
+    verdict: Verdict
     ladder: tuple[Step, ...] = ()
     layers: tuple[LayerError, ...] = ()  # in the model's order; empty unless asked for or accuracy is lost
     worst_frames: tuple[WorstFrame, ...] = ()

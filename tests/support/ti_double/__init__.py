@@ -19,6 +19,7 @@ FAULTS = {
     "no_memory_plan": "the compile succeeds, but net.bin cannot run on a board",
     "cpu_fallback": "every session falls back to the CPU without raising",
     "vx_error": "inference logs VX_ZONE_ERROR and returns zeros",
+    "zeros": "inference returns zeros, and logs nothing",
     "silent_board": "inference never answers",
 }
 TOOLS = (

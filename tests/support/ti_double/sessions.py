@@ -185,5 +185,6 @@ class Inference:
         stamp("proc_end", "copy_out_start", "copy_out_end")
         if self.broken:
             log("     0.2 s:  VX_ZONE_ERROR:[vxVerifyGraph:2109] Graph verify failed")
+        if self.broken or self.fault == "zeros":
             return {name: np.zeros_like(y) for name, y in results.items()}
         return results

@@ -1,0 +1,112 @@
+"""Commands to try next, which work as printed in the folder where eval ran."""
+
+import os
+import re
+import shlex
+import subprocess
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from edgekit.bundle import FLOAT, PROTOTXT, Bundle
+from edgekit.evaluate.shared_layers import SharedLayer, nodes_behind
+from edgekit.recipe import CompileSettings, PathLike, Preprocess, Recipe
+from edgekit.runtime.deployments import deployed_name
+
+_IN_FLOAT_MODEL = ("shape", "cut", "argmax")
+_REPEATED = ("layer_16bit", "skip_rewrite", "approximate", "keep_on_arm", "cut")
+
+
+@dataclass(frozen=True)
+class Commands:
+    bundle: Bundle
+    recipe: Recipe
+    config: PathLike | None
+    data: Path
+    tools: CompileSettings  # for where TI's tools are
+    board: str | None = None
+    name: str | None = None
+
+    def compile(self, **changes: Any) -> str:
+        """The bundle's own settings with `changes`, into a folder beside it."""
+        manifest, recipe, path = self.bundle.manifest, self.recipe, self.bundle.path
+        defaults = asdict(Preprocess()) | asdict(CompileSettings())
+        in_file = asdict(recipe.preprocess) | asdict(recipe.compile)
+        used = {key: value for key, value in manifest.recipe.items() if key in defaults}
+        used |= asdict(manifest.preprocess) | {"sdk": manifest.sdk_tag or manifest.sdk}
+        used |= {"toolchain": self.tools.toolchain, "toolchain_python": self.tools.toolchain_python}
+        used["prototxt"] = used.get("prototxt") and _path(path / PROTOTXT)
+        words = ["compile"]
+        if not (recipe.model and recipe.model.name == manifest.recipe.get("model")):
+            words.append(_path(path / FLOAT))
+            used = {key: value for key, value in used.items() if key not in _IN_FLOAT_MODEL}
+        beside = path if path.name not in ("", "..") else path.resolve()
+        words += ["--calib", _path(changes.pop("calib", self._calibration)), "-o", _path(beside) + "-retry"]
+        for key, value in changes.items():
+            used[key] = [*used.get(key, ()), *value] if value and key in _REPEATED else value
+        for key, value in used.items():
+            if value is not None and (tuple(value) if isinstance(value, list) else value) != in_file[key]:
+                words += _flags(key, value)
+        return self._line(words)
+
+    def more_precise(self, layer: SharedLayer | None) -> str | None:
+        """Gives a layer, or else all of them, 16 bits, or float if it has those."""
+        used, in_file = self.bundle.manifest.recipe, self.recipe.compile
+        budget, is_widest = used.get("max_16bit"), self.bundle.manifest.bits == 16
+        if layer and (is_widest or layer.bits > 8):
+            return self.on_arm(layer.name)
+        if budget is not None and budget < 1:  # naming a layer could exceed it
+            return self.compile(max_16bit=round(min(2 * budget + 0.1, 1), 2))
+        if layer and layer.name == layer.simulated and not re.search("[, ]", layer.name):
+            return self.compile(layer_16bit=[layer.name])
+        if is_widest or in_file.layer_16bit or in_file.max_16bit is not None:  # --bits refuses them
+            return None
+        return self.compile(bits=16, max_16bit=None, layer_16bit=None)
+
+    def on_arm(self, tensor: str, op: str | None = None) -> str | None:
+        """Keeps the layer behind a tensor in float, if it is offloaded and, given `op`, of that kind."""
+        nodes, manifest = nodes_behind(self.bundle, tensor), self.bundle.manifest
+        on_arm = {node.name for node in manifest.offload.cpu_nodes} if manifest.offload else set()
+        if not nodes or nodes[0].name in on_arm or op not in (None, nodes[0].op_type):
+            return None
+        return self.compile(keep_on_arm=[node.name for node in nodes], min_offload=0.0)
+
+    def deploy(self, *, cpu: bool) -> str:
+        name = self.name or deployed_name(self.bundle)
+        words = ["deploy", _path(self.bundle.path), f"--board={self.board}"]
+        return self._line(words + [f"--name={name}"] * (name != self.bundle.manifest.name) + ["--cpu"] * cpu)
+
+    @property
+    def _calibration(self) -> Path:
+        """A bundle records only the name of its frames. If they are not near, these frames serve."""
+        name = self.bundle.manifest.recipe.get("calib") or ""
+        near = [
+            self.recipe.calib,
+            *(folder / name for folder in (self.data.parent, Path(), self.bundle.path.parent)),
+        ]
+        return next(
+            (path for path in near if path and name and path.name == name and path.exists()), self.data
+        )
+
+    def _line(self, words: list[str]) -> str:
+        words = ["edgekit", *words, *(["--config", _path(Path(self.config))] if self.config else [])]
+        return subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)
+
+
+def _path(path: Path) -> str:
+    return os.path.join(".", path) if str(path).startswith("-") else str(path)
+
+
+def _flags(key: str, value: Any) -> Iterator[str]:
+    flag = "--" + key.replace("_", "-")
+    if isinstance(value, bool):
+        yield flag if value else "--rgb" if key == "bgr" else f"--no-{key}"
+    elif key == "tidl_options":
+        yield from (f"--tidl-option={name}={item}" for name, item in value.items())
+    elif key == "shape":
+        yield from (f"{flag}={name}={','.join(map(str, sizes))}" for name, sizes in value.items())
+    elif key in _REPEATED:
+        yield from (f"{flag}={item}" for item in value)
+    else:
+        yield f"{flag}={','.join(map(str, value)) if isinstance(value, list | tuple) else value}"

@@ -1,0 +1,201 @@
+"""From the ladder's figures to the first stage that loses accuracy, and what to try."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from edgekit.bundle import CHECK_FRAMES, FLOAT, Feed
+from edgekit.data.frames import Frames, open_frames
+from edgekit.evaluate import verdict
+from edgekit.evaluate.calibrated import Fingerprints
+from edgekit.evaluate.commands import Commands
+from edgekit.evaluate.findings import LayerError, Verdict
+from edgekit.evaluate.ladder import Climb, spaced
+from edgekit.evaluate.layer_errors import Layers
+from edgekit.evaluate.tasks import Task
+from edgekit.graph.session import Session, in_parallel
+from edgekit.recipe import EvalSettings
+
+_LAYER_FRAMES = 2  # spread over the data; the worst frames come on top
+_SWAPPED_FRAMES = 64
+_LOST_DB = 10.0  # healthy detectors come down to 15 dB
+_LOST_DB_IF_CLIPPING = 20.0
+_LOST_SHARE = 0.1  # of float's score on the labels
+_LOST_AGREEMENT = 0.7
+_SIMULATOR = "The simulator is the first step to lose accuracy, so quantization is at fault."
+_MIRRORED = (
+    "The colour channels look swapped: these frames resemble the calibration frames only with red and "
+    "blue exchanged."
+)
+_LAST_STEP = {
+    "sim": "the simulator. The emulator and the board did not run",
+    "emulator": "the emulator. The board did not run",
+    "board": "the board",
+    "board-cpu": "the board's Arm cores. The accelerator did not run",
+}
+_FAR_BETTER, _FRAMES_GAINED = 0.1, 4
+
+
+@dataclass
+class Diagnosis:
+    climb: Climb
+    frames: Frames
+    task: Task[Any] | None
+    limits: EvalSettings
+    commands: Commands
+
+    @cached_property
+    def verdict(self) -> Verdict:
+        return self._preprocessing() or self._simulator() or self._beyond_simulator() or self._healthy()
+
+    @cached_property
+    def layers(self) -> Layers:
+        return Layers(self.climb.bundle)
+
+    @cached_property
+    def layer_errors(self) -> tuple[LayerError, ...]:
+        return self.layers.errors(self._probes)
+
+    @cached_property
+    def sim_loss(self) -> str | None:
+        """How the simulator falls short of float, if it does."""
+        found, score = self.climb.top.simulated, self.climb.sim_score
+        faults = [*verdict.broken_outputs(found), *verdict.missed_limits(found, self.limits.max_mad)]
+        if faults:
+            return faults[0]
+        if score and score.failures and score.enough_frames:
+            return score.failures[0]
+        if score and score.enough_frames:
+            least = (1 - _LOST_SHARE) * score.float if score.labelled else _LOST_AGREEMENT
+            if score.quantized < least:
+                return f"Its {score.metric} is {score.quantized:.1%}, where float's is {score.float:.1%}."
+        if verdict.is_far(found, _LOST_DB_IF_CLIPPING if self._clipping else _LOST_DB):
+            return f"Its worst output is at {found.distance.sqnr_db:.1f} dB."
+        return None
+
+    def failures(self) -> Iterator[str]:
+        if self._swap_gain:
+            yield self._swap_gain
+        for rung in self.climb.beyond_simulator:
+            yield from rung.departures
+
+    def warnings(self) -> Iterator[str]:
+        if self._clipping:
+            yield f"These frames leave the calibrated ranges. {self._clipped_tensors}"
+        if self._is_mirrored and self.verdict.stage != "preprocessing":
+            yield _MIRRORED
+        if self.limits.data and (shared := self.climb.seen.shared_with(self._calibration)):
+            yield (
+                f"{shared} of these {len(self.frames)} frame(s) are calibration frames, which flatter the "
+                "figures. Judge the model on others."
+            )
+
+    def _preprocessing(self) -> Verdict | None:
+        if self._swap_gain and self.frames.adapters:
+            command = self.commands.compile(bgr=not self.climb.bundle.manifest.preprocess.bgr)
+            return Verdict("preprocessing", f"The colour channels are swapped. {self._swap_gain}", command)
+        if self._swap_gain:
+            text = f"The colour channels are swapped. {self._swap_gain} Swap them where the arrays are made."
+            return Verdict("preprocessing", text)
+        # Two sets of images took the same way in, and may well differ in their light.
+        are_images = self.frames.adapters and self.climb.bundle.manifest.adapters
+        if not self._is_mirrored or (are_images and self.sim_loss is None):
+            return None
+        text = f"{_MIRRORED} Mend whichever set is wrong. If these frames are right, calibrate on them."
+        return Verdict("preprocessing", text, self.commands.compile(calib=self.commands.data))
+
+    def _simulator(self) -> Verdict | None:
+        if self.sim_loss is None:
+            return None
+        if self._clipping:
+            first = next(iter(self._clipping))
+            text = (
+                "The simulator is the first step to lose accuracy, and calibration is at fault: values clip "
+                f"from {first!r} on. Calibrate on frames like these."
+            )
+            return Verdict("calibration", text, self.commands.compile(calib=self.commands.data), first)
+        for output in self.climb.top.simulated.outputs:
+            name = output.spec.name
+            if any(output.collapse.faults()) and (command := self.commands.on_arm(name, "Concat")):
+                text = f"{_SIMULATOR} The parts of {name!r} share one scale."
+                return Verdict("quantization", text, command, name)
+        text = f"{_SIMULATOR} {self.sim_loss}"
+        worst = self.layers.culprit(self.layer_errors, self._probes[0])
+        if worst is None:
+            return Verdict("quantization", text, self.commands.more_precise(None))
+        text += f" The most harmful layer is {worst.tensor!r} ({worst.op}), at {worst.local_sqnr_db:.1f} dB."
+        command = self.commands.more_precise(self.layers.by_name[worst.tensor])
+        return Verdict("quantization", text, command, worst.tensor)
+
+    def _beyond_simulator(self) -> Verdict | None:
+        rung = next((rung for rung in self.climb.beyond_simulator if rung.loss(self.limits)), None)
+        if rung is None:
+            return None
+        if rung.place.is_board:
+            text = f"The board is the first step to lose accuracy. {rung.loss(self.limits)}"
+            if rung.place.uses_artifacts and isinstance(self.climb.emulator, str):
+                text += " The emulator did not run, so TI's compiler is not ruled out."
+            command = self.commands.deploy(cpu=not rung.place.uses_artifacts)
+            return Verdict("board", f"{text} Restart the board, and deploy again.", command)
+        text = f"The emulator is the first step to lose accuracy. {rung.loss(self.limits)}"
+        checks = self.climb.bundle.manifest.checks
+        if layer := next((check.layer for check in checks if check.status == "failed" and check.layer), None):
+            text += f" TI's artifacts first differ from the simulator at {layer!r}."
+            return Verdict("compiler", text, self.commands.on_arm(layer), layer)
+        text += " Compiling again compares TI's artifacts with the simulator, layer by layer."
+        return Verdict("compiler", text, self.commands.compile())
+
+    def _healthy(self) -> Verdict:
+        return Verdict("none", f"No step loses much accuracy, up to {_LAST_STEP[self.climb.top.place.name]}.")
+
+    @cached_property
+    def _probes(self) -> list[Feed]:
+        worst = {sample.index: sample.frame for sample in self.climb.worst[:_LAYER_FRAMES]}
+        others = [index for index in spaced(len(self.frames), _LAYER_FRAMES) if index not in worst]
+        return [*worst.values(), *self.frames.picked(others)]
+
+    @cached_property
+    def _calibration(self) -> Fingerprints:
+        return Fingerprints.of_calibration(self.climb.bundle)
+
+    @cached_property
+    def _is_mirrored(self) -> bool:
+        return self.climb.seen.mirror(self._calibration)
+
+    @cached_property
+    def _clipping(self) -> dict[str, float]:
+        if self.limits.data is None:
+            return {}
+        bundle = self.climb.bundle
+        usual = open_frames(bundle.path / CHECK_FRAMES, bundle.manifest.inputs, bundle.manifest.preprocess)
+        return self.layers.leaving_range(self._probes, usual)
+
+    @property
+    def _clipped_tensors(self) -> str:
+        shown = [f"{name!r} ({share:.1%})" for name, share in self._clipping.items()]
+        more = f" and {len(shown) - 5} more" if len(shown) > 5 else ""
+        return f"Values clip in {', '.join(shown[:5])}{more}."
+
+    @cached_property
+    def _swap_gain(self) -> str | None:
+        """Whether float itself does far better on the labels with red and blue exchanged."""
+        colours = self.climb.seen.colours
+        if not (self.task and self.task.labels and colours):
+            return None
+        labelled = sorted(self.task.labels.by_frame)
+        session, scorer = Session(self.climb.bundle.path / FLOAT), self.task.scorer()
+
+        def both(index: int) -> tuple[int, Feed, Feed]:
+            frame = self.frames[index]
+            return index, session.run(frame), session.run(colours.swapped(frame))
+
+        for results in in_parallel(both, [labelled[k] for k in spaced(len(labelled), _SWAPPED_FRAMES)]):
+            scorer.add(*results)
+        score = scorer.result()
+        if not score.quantized - score.float >= max(_FAR_BETTER, _FRAMES_GAINED / score.frames):
+            return None
+        return (
+            f"With red and blue exchanged, the float model's {score.metric} rises from {score.float:.1%} "
+            f"to {score.quantized:.1%} on {score.frames} frames."
+        )

@@ -1,0 +1,187 @@
+"""Runs frames up the ladder of float, simulator, emulator and board, one frame at a time."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+from edgekit.bundle import SIM, Bundle, Feed, Manifest
+from edgekit.data.frames import Frames
+from edgekit.errors import EdgekitError
+from edgekit.evaluate import verdict
+from edgekit.evaluate.calibrated import Colours, Fingerprints
+from edgekit.evaluate.comparison import Comparison
+from edgekit.evaluate.evidence import Sample
+from edgekit.evaluate.findings import Step
+from edgekit.evaluate.places import SIMULATION, Place
+from edgekit.evaluate.tasks import Scorer, Task, TaskScore
+from edgekit.graph.session import Session, in_parallel
+from edgekit.progress import tracked
+from edgekit.recipe import EvalSettings
+
+_WORST_FRAMES = 4
+_EMULATED_FRAMES = 2  # below the top step: it can take minutes over each
+_NOT_ASKED = "It runs with --on emulator, or when the accelerator loses accuracy."
+
+
+@dataclass
+class Rung:
+    """One place's results. `simulated` is the simulator's on the same frames, and `gap` lies between them."""
+
+    place: Place
+    manifest: Manifest
+    against_float: Comparison
+    simulated: Comparison
+    gap: Comparison
+    scorer: Scorer | None = None
+    is_top: bool = True
+
+    @classmethod
+    def at(cls, place: Place, manifest: Manifest, scorer: Scorer | None = None) -> "Rung":
+        own = Comparison.of(manifest)
+        simulated = own if place.name == "sim" else Comparison.of(manifest)
+        return cls(place, manifest, own, simulated, Comparison.of(manifest), scorer)
+
+    def add(self, expected: Feed, simulated: Feed, actual: Feed, seconds: float) -> float:
+        if self.place.name != "sim":
+            self.simulated.add(expected, simulated)
+            self.gap.add(simulated, actual)
+        self.against_float.seconds.append(seconds)
+        return self.against_float.add(expected, actual)
+
+    @cached_property
+    def score(self) -> TaskScore | None:
+        return self.scorer.result() if self.scorer else None
+
+    @property
+    def departures(self) -> list[str]:
+        name = self.place.name
+        return list(verdict.departures(self.manifest, name, self.against_float, self.simulated, self.gap))
+
+    def loss(self, limits: EvalSettings) -> str | None:
+        """How this step falls short where the simulator does not."""
+
+        def faults(found: Comparison) -> list[str]:
+            limit = limits.max_mad if self.is_top else None  # it is meant for all frames
+            return [*verdict.broken_outputs(found), *verdict.missed_limits(found, limit)]
+
+        own = [] if faults(self.simulated) else faults(self.against_float)
+        return next(iter([*own, *self.departures]), None)
+
+
+@dataclass
+class Climb:
+    bundle: Bundle
+    top: Rung
+    seen: Fingerprints
+    sim_scorer: Scorer | None
+    worst: list[Sample] = field(default_factory=list)
+    errors: list[float] = field(default_factory=list)
+    emulator: Rung | str = _NOT_ASKED  # or why it did not run
+    _board_to_emulator: Comparison | None = None
+
+    @classmethod
+    def to(
+        cls, place: Place, bundle: Bundle, frames: Frames, reference: Session, task: Task[Any] | None
+    ) -> "Climb":
+        manifest = bundle.manifest
+        simulator = None if place.name == "sim" else Session(bundle.path / SIM)
+        top = Rung.at(place, manifest, task.scorer() if task else None)
+        seen = Fingerprints(Colours.of(manifest.inputs, manifest.adapters))
+        climb = cls(bundle, top, seen, task.scorer() if task and simulator else top.scorer)
+        if place.name == "emulator":
+            climb.emulator = top
+
+        def ahead(index: int) -> tuple[Feed, Feed, Feed | None]:
+            frame = seen.note(frames[index])
+            return frame, reference.run(frame), simulator.run(frame) if simulator else None
+
+        with place.running as run:
+            prepared = tracked(in_parallel(ahead, range(len(frames))), "Evaluating", len(frames))
+            for index, (frame, expected, simulated) in enumerate(prepared):
+                top.against_float.check_frame(manifest, frame, expected)
+                actual, seconds = run(frame)
+                figure = top.add(expected, simulated or actual, actual, seconds)
+                climb.errors.append(figure)
+                if climb.sim_scorer and simulated:
+                    climb.sim_scorer.add(index, expected, simulated)
+                if top.scorer:
+                    top.scorer.add(index, expected, actual)
+                    figure = top.scorer.disagreement(index)
+                climb._keep(Sample(frames.names[index], index, figure, frame, expected, actual))
+        return climb
+
+    def emulate(self, place: Place) -> None:
+        """Run the board's worst frames, which show best on which side of the emulator a fault lies."""
+        manifest, simulator = self.bundle.manifest, Session(self.bundle.path / SIM)
+        rung, to_board = replace(Rung.at(place, manifest), is_top=False), Comparison.of(manifest)
+        samples = self.worst[:_EMULATED_FRAMES]
+        try:
+            with place.running as run:
+                for sample in tracked(samples, "Running TI's emulator", len(samples)):
+                    actual, seconds = run(sample.frame)
+                    rung.add(sample.expected, simulator.run(sample.frame), actual, seconds)
+                    to_board.add(actual, sample.actual)
+        except EdgekitError as error:  # the board's figures stand without it
+            self.emulator = error.cause
+        else:
+            self.emulator, self._board_to_emulator = rung, to_board
+
+    @cached_property
+    def sim_score(self) -> TaskScore | None:
+        if self.sim_scorer is self.top.scorer:
+            return self.top.score
+        return self.sim_scorer.result() if self.sim_scorer else None
+
+    @property
+    def beyond_simulator(self) -> list[Rung]:
+        emulator = [] if isinstance(self.emulator, str) else [self.emulator]
+        return [*emulator, self.top] if self.top.place.is_board else emulator
+
+    def steps(self, limits: EvalSettings, sim_loses: bool) -> tuple[Step, ...]:
+        top, count = self.top, len(self.errors)
+        score = self.sim_score
+        distance = top.simulated.distance
+        steps = [
+            Step(
+                place="float", measured_on="this machine", frames=count, score=score.float if score else None
+            ),
+            Step(
+                place="sim",
+                measured_on=SIMULATION,
+                frames=count,
+                against_float=distance,
+                against_previous=distance,
+                score=score.quantized if score else None,
+                loses=sim_loses,
+            ),
+        ]
+        if isinstance(self.emulator, str):
+            steps.append(Step(place="emulator", absent=self.emulator))
+        else:
+            steps.append(_step(self.emulator, self.emulator.gap, limits))
+        if top.place.is_board:
+            return (*steps, _step(top, self._board_to_emulator or top.gap, limits))
+        return (*steps, Step(place="board", absent="None was named or deployed to, or --on left it out."))
+
+    def _keep(self, sample: Sample) -> None:
+        self.worst.append(sample)
+        self.worst.sort(key=lambda kept: (kept.figure == kept.figure, -kept.figure))  # NaN is the worst
+        del self.worst[_WORST_FRAMES:]
+
+
+def spaced(count: int, most: int) -> Sequence[int]:
+    taken = min(count, most)
+    return [(2 * k + 1) * count // (2 * taken) for k in range(taken)]
+
+
+def _step(rung: Rung, previous: Comparison, limits: EvalSettings) -> Step:
+    return Step(
+        place=rung.place.name,
+        measured_on=rung.place.description,
+        frames=len(rung.against_float.seconds),
+        against_float=rung.against_float.distance,
+        against_previous=previous.distance,
+        score=rung.score.quantized if rung.score else None,
+        loses=rung.loss(limits) is not None,
+    )

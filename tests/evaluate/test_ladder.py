@@ -1,0 +1,245 @@
+"""Each planted fault is blamed on its stage or layer, and the command that is offered works."""
+
+import json
+import os
+import shlex
+import shutil
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+from click.testing import CliRunner
+from PIL import Image
+
+from edgekit.bundle import Bundle
+from edgekit.cli import cli
+from edgekit.staging import hash_files
+from tests.support import ti_double
+from tests.support.small_models import build, run
+
+pytestmark = pytest.mark.skipif(os.name == "nt", reason="TI's tools need Linux")
+
+BUNDLE = "Jo's $net; 1"
+CHAIN = """(float[1,3,12,12] x) => (float[1,4,6,6] y) {
+    a = Conv(x, wa)
+    first = Relu(a)
+    b = Conv(first, wb)
+    second = Relu(b)
+    y = Conv(second, wc)
+}"""
+BRIGHTEST_CHANNEL = """(float[1,3,8,8] x) => (float[1,3] y) {
+    mixed = Conv(x, w)
+    pooled = GlobalAveragePool(mixed)
+    y = Flatten(pooled)
+}"""
+
+
+def edgekit(*arguments, code=0):
+    result = CliRunner().invoke(cli, [*map(str, arguments), "--json"], catch_exceptions=False)
+    assert result.exit_code == code, result.output
+    return json.loads(result.stdout) | {"shown": result.stderr}
+
+
+def follow(command):
+    program, *arguments = shlex.split(command)
+    assert program == "edgekit"
+    return edgekit(*arguments)
+
+
+def evaluate(*flags, bundle=BUNDLE, data="test.npy", code=0):
+    return edgekit("eval", bundle, "--data", data, *flags, code=code)
+
+
+def tools(folder="ti", **deviations):
+    double = ti_double.install(Path(folder), sys.executable, **deviations)
+    return "--toolchain", double.tools, "--toolchain-python", double.python
+
+
+def rehash(bundle):
+    replace(Bundle.open(Path(bundle)).manifest, files=hash_files(Path(bundle))).write(Path(bundle))
+
+
+def losers(result):
+    return [step["place"] for step in result["ladder"] if step["loses"]]
+
+
+@pytest.fixture(scope="module")
+def _original(tmp_path_factory):
+    """Channels of unlike size, which equalisation scales, and frames that are redder than blue."""
+    folder, rng = tmp_path_factory.mktemp("ladder"), np.random.default_rng(0)
+    sizes = np.geomspace(0.2, 5, 8, dtype="f").reshape(8, 1, 1, 1)
+    wa, wb = (rng.normal(0, 0.3, (8, inputs, 3, 3)).astype("f") for inputs in (3, 8))
+    model = build(CHAIN, wa=wa * sizes, wb=wb / sizes.swapaxes(0, 1), wc=(4, 8, 3, 3))
+    onnx.save(model, folder / "net.onnx")
+    frames = rng.uniform(-1, 1, (2, 12, 1, 3, 12, 12)) + np.reshape([0.2, 0, -0.2], (3, 1, 1))
+    for name, part in zip(("calib", "test"), frames.astype("f"), strict=True):
+        np.save(folder / name, part)
+    flags = ("--calib", folder / "calib.npy", "-o", folder / BUNDLE, *tools(folder / "ti"))
+    edgekit("compile", folder / "net.onnx", *flags)
+    return folder
+
+
+@pytest.fixture(autouse=True)
+def _project(_original, tmp_path, monkeypatch):
+    shutil.copytree(_original, tmp_path / "project")
+    monkeypatch.chdir(tmp_path / "project")
+
+
+@pytest.fixture
+def deploy(board):
+    def deploy(bundle=BUNDLE, fault=None):
+        double = ti_double.install(board.folder / "ti", str(board.python), fault=fault)
+        Path("edgekit.toml").write_text(board.table(python=str(double.python)))
+        edgekit("deploy", bundle, "--board", "tda4vm", "--name", "front")
+
+    return deploy
+
+
+def inside(path, tensor, frames):
+    model = onnx.load(path)
+    model.graph.output.append(onnx.ValueInfoProto(name=tensor))
+    return np.stack([run(model, {"x": frame})[tensor] for frame in frames]).astype("f8")
+
+
+def test_a_healthy_bundle_is_not_blamed_on_any_step(deploy):
+    deploy()
+    result = evaluate(*tools())
+    assert (result["verdict"]["stage"], result["verdict"]["command"], result["warnings"]) == (
+        "none",
+        None,
+        [],
+    )
+    assert [step["frames"] for step in result["ladder"]] == [12, 12, 2, 12]
+    assert (losers(result), result["layers"]) == ([], [])
+    assert result["shown"].splitlines()[-1].startswith("Verdict: No step")
+
+
+def test_layers_are_measured_in_the_users_names_and_units():
+    frames = 3 * np.load("test.npy")[:2]
+    np.save("two.npy", frames)
+    layers = {layer["tensor"]: layer for layer in evaluate("--layers", data="two.npy")["layers"]}
+    assert list(layers) == ["x", "first", "second", "y"]
+    scales = np.load(f"{BUNDLE}/check/scales.npz")["second"].reshape(-1, 1, 1)
+    assert np.ptp(np.load(f"{BUNDLE}/check/scales.npz")["first"]) > 1
+    wanted, stored = inside("net.onnx", "second", frames), inside(f"{BUNDLE}/sim.onnx", "second", frames)
+    noise = np.square(stored * scales - wanted).sum()
+    second = layers["second"]
+    assert second["accumulated_sqnr_db"] == pytest.approx(
+        10 * np.log10(np.square(wanted).sum() / noise), 1e-3
+    )
+    assert second["local_sqnr_db"] > second["accumulated_sqnr_db"]
+    end = inside(f"{BUNDLE}/sim.onnx", "first", 100 * np.load("test.npy")).max()  # saturated
+    first = inside("net.onnx", "first", frames) / np.load(f"{BUNDLE}/check/scales.npz")["first"].reshape(
+        -1, 1, 1
+    )
+    assert layers["first"]["range_used"] == pytest.approx(first.max() / end, 1e-4)
+    assert layers["first"]["clipped"] == pytest.approx((first > end).mean())
+    assert layers["first"]["clipped"] > 0
+
+
+def test_calibration_frames_are_recognised():
+    np.save("mixed.npy", np.concatenate([np.load("calib.npy")[:3], np.load("test.npy")]))
+    (warning,) = evaluate(data="mixed.npy")["warnings"]
+    assert warning.startswith("3 of these 15 frame(s) are calibration frames")
+
+
+def test_calibration_on_a_tenth_of_the_range():
+    np.save("faint.npy", np.load("calib.npy")[:2] / 10)
+    assert "too few" in edgekit("compile", "net.onnx", "--calib", "faint.npy", "-o", BUNDLE)["warnings"][0]
+    result = evaluate()
+    assert (result["verdict"]["stage"], losers(result)) == ("calibration", ["sim"])
+    assert all(repr(name) in result["warnings"][0] for name in ("first", "second", "y"))
+    assert evaluate(bundle=follow(result["verdict"]["command"])["bundle"])["verdict"]["stage"] == "none"
+
+
+def damage(bundle, place):
+    model = onnx.load(f"{bundle}/sim.onnx")
+    weights = [node for node in model.graph.node if node.op_type == "Conv"][place].input[1]
+    source = next((node.input[0] for node in model.graph.node if weights in node.output), weights)
+    tensor = next(tensor for tensor in model.graph.initializer if tensor.name == source)
+    tensor.CopyFrom(onnx.numpy_helper.from_array(onnx.numpy_helper.to_array(tensor)[..., ::-1], source))
+    onnx.save(model, f"{bundle}/sim.onnx")
+    rehash(bundle)
+
+
+@pytest.mark.parametrize(("place", "tensor"), [(0, "first"), (1, "second"), (2, "y")])
+def test_one_damaged_layer(place, tensor):
+    damage(BUNDLE, place)
+    result = evaluate()
+    assert (result["verdict"]["stage"], result["verdict"]["layer"]) == ("quantization", tensor)
+    assert [layer["tensor"] for layer in result["layers"] if layer["local_sqnr_db"] < 20] == [tensor]
+    recipe = Bundle.open(Path(follow(result["verdict"]["command"])["bundle"])).manifest.recipe
+    assert (recipe["layer_16bit"], recipe["calib"]) == ([tensor], "calib.npy")
+
+
+@pytest.mark.parametrize(
+    ("flags", "change"),
+    [
+        (["--bits", "16"], {"keep_on_arm": ["node_Conv_1", "node_Relu_2"], "bits": 16}),
+        (["--max-16bit", "0"], {"max_16bit": 0.1}),
+        (["--method", "tidl"], {"layer_16bit": ["second"], "method": "tidl"}),
+    ],
+)
+def test_the_command_builds_on_the_bundles_own_settings(flags, change):
+    edgekit("compile", "net.onnx", "--calib", "calib.npy", "-o", BUNDLE, *flags)
+    damage(BUNDLE, 1)
+    retry = follow(evaluate()["verdict"]["command"])["bundle"]
+    assert change.items() <= Bundle.open(Path(retry)).manifest.recipe.items()
+
+
+def test_arrays_with_swapped_colour_channels():
+    np.save("swapped.npy", np.load("test.npy")[:, :, ::-1])
+    verdict = evaluate(data="swapped.npy")["verdict"]
+    assert (verdict["stage"], "swapped" in verdict["text"]) == ("preprocessing", True)
+
+
+def test_a_bundle_with_swapped_colour_channels():
+    onnx.save(build(BRIGHTEST_CHANNEL, w=np.eye(3, dtype="f").reshape(3, 3, 1, 1)), "colour.onnx")
+    rng = np.random.default_rng(0)
+    for number in range(30):
+        pixels = rng.integers(0, 150, (8, 8, 3)) + 100 * (np.arange(3) == number % 3)
+        Path(f"images/{number % 3}").mkdir(parents=True, exist_ok=True)
+        Image.fromarray(pixels.astype(np.uint8)).save(f"images/{number % 3}/{number}.png")
+    edgekit("compile", "colour.onnx", "--calib", "images", "-o", BUNDLE, "--std", "255", "--bgr")
+    task = ("--task", "classify", "--labels", "images")
+    verdict = evaluate(*task, data="images", code=1)["verdict"]
+    assert verdict["stage"] == "preprocessing"
+    mended = evaluate(*task, data="images", bundle=follow(verdict["command"])["bundle"])
+    assert (mended["verdict"]["stage"], mended["task"]["quantized"]) == ("none", 1)
+
+
+def test_a_compiler_that_strays_is_told_from_the_board(deploy):
+    straying = tools("stray", offsets={"y": 20})
+    held = edgekit("compile", "net.onnx", "--calib", "calib.npy", "-o", BUNDLE, *straying, code=1)["bundle"]
+    edgekit("accept", held)
+    deploy()
+    result = evaluate(*straying, code=1)
+    assert (result["verdict"]["stage"], result["verdict"]["layer"]) == ("compiler", "y")
+    assert result["ladder"][3]["against_previous"]["mad"] == 0
+    retry = follow(result["verdict"]["command"])["bundle"]
+    assert evaluate("--on", "emulator", *straying, bundle=retry)["verdict"]["stage"] == "none"
+
+
+def test_stale_artifacts_on_the_board(deploy, board):
+    deploy()
+    np.save("louder.npy", 3 * np.load("calib.npy"))
+    edgekit("compile", "net.onnx", "--calib", "louder.npy", "-o", "other", *tools())
+    for file in Path("other/artifacts").glob("*.bin"):
+        (board.bundles / "front/artifacts" / file.name).write_bytes(file.read_bytes())
+    error = evaluate(code=1)["error"]
+    assert error["cause"].startswith("The board is at fault")
+    assert "_tidl_net.bin" in error["cause"]
+    follow(error["remedy"].removeprefix("Run: "))
+    assert evaluate()["verdict"]["stage"] == "none"
+
+
+def test_a_board_that_returns_zeros(deploy):
+    deploy(fault="zeros")
+    cleared, unsure = evaluate(*tools(), code=1), evaluate(code=1)
+    for result in (cleared, unsure):
+        assert (result["verdict"]["stage"], losers(result), result["latency"]) == ("board", ["board"], None)
+    assert ["not ruled out" in result["verdict"]["text"] for result in (cleared, unsure)] == [False, True]
+    follow(cleared["verdict"]["command"])
