@@ -69,14 +69,15 @@ class Matcher:
         if settings.resize == "stretch" or self._image.size == self._size:
             return
         centred = settings.resize == "crop" or settings.pad_position == "centre"
-        spare = np.subtract(ours.scaled, ours.input)
-        loose = np.argmax(abs(spare) / ours.input)  # the side that follows from the aspect ratio
-        for step in (0, -1, 1):
-            width, height = (side + step * (axis == int(loose)) for axis, side in enumerate(ours.scaled))
+        spares = np.divide(ours.scaled, ours.input)
+        # A crop fixes its tighter side. In a letterbox, int(side * scale) can fall short on that too.
+        steps = [(0,) if settings.resize == "crop" and one == min(spares) else (0, -1, 1) for one in spares]
+        for across, down in product(*steps):
+            width, height = ours.scaled[0] + across, ours.scaled[1] + down
             rooms = (self._size[0] - width, self._size[1] - height)
             for x, y in product(*({room // 2, -(-room // 2)} if centred else {0} for room in rooms)):
                 other = replace(ours, scaled=(width, height), offset=(x, y))
-                if other != ours and min(width, height) > 0:
+                if other != ours and min(width, height) > 0 and (min(rooms) >= 0 or max(rooms) <= 0):
                     yield settings, other
 
     def _likely_layouts(self, start: Preprocess) -> list[Layout]:
@@ -152,7 +153,7 @@ def _best(attempts: list[Attempt], start: Preprocess) -> Attempt:
 
 def _share(side: int, length: int) -> float:
     """The shortest decimal for a crop of `side` out of `length`."""
-    shares = (side * 10**digits // length / 10**digits for digits in range(3, 9))
+    shares = (side * unit // length / unit for unit in (1000, 10_000, 100_000, 10**8))
     return next(share for share in shares if int(side / share + 1e-6) == length)
 
 

@@ -113,7 +113,7 @@ def open_arrays(path: Path) -> dict[str, StoredArray]:
 def _reading(path: Path) -> Iterator[None]:
     try:
         yield
-    except (FileNotFoundError, PermissionError) as error:
+    except (FileNotFoundError, IsADirectoryError, PermissionError) as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.", "Check it and its permissions.") from error
     except _DAMAGE as error:
         raise InputError(

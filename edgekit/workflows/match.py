@@ -54,7 +54,7 @@ def match(
     )
     path = Path(image).expanduser()
     picture = read_image(path)
-    if not np.ptp(picture, axis=(0, 1)).any():
+    if not np.ptp(np.asarray(picture), axis=(0, 1)).any():
         raise InputError(f"{path} has only one colour, so it tells little.", "Use a colour photograph.")
     spec, values = _read_tensor(Path(tensor).expanduser(), manifest.inputs if manifest else ())
     matcher = Matcher(picture, values, spec)
@@ -118,5 +118,5 @@ def _caveats(picture: Image.Image, spec: TensorSpec, found: Attempt) -> Iterator
         width, height = where.input
         if abs(picture.width * height / picture.height - width) < 1:
             yield "The image has the input's proportions, so it does not show `resize`. Try one of others."
-    if spec.shape[channel_axis(spec.shape) or 0] == 3 and not np.ptp(picture, axis=2).any():
+    if spec.shape[channel_axis(spec.shape) or 0] == 3 and not np.ptp(np.asarray(picture), axis=2).any():
         yield "The image is grey, so it does not show the colour order. Try a colour photograph."

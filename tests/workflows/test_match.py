@@ -134,6 +134,12 @@ def test_another_rounding_of_the_size_agrees_with_a_warning():
     assert matched(tensor).changes == PIPELINES["corner"][1]
 
 
+def test_a_letterbox_that_falls_short_on_both_sides_is_found():
+    image = cv2.resize(cv2.imread("photo.png"), (63, 38))
+    result = matched(cv2.copyMakeBorder(image, 0, 26, 0, 1, cv2.BORDER_CONSTANT, value=(114,) * 3))
+    assert (result.solved, result.changes) == (True, PIPELINES["corner"][1])
+
+
 @pytest.mark.parametrize(
     "spoil",
     [np.fliplr, np.zeros_like, lambda x: 255 - x, lambda x: (x / 255) ** 2.2, lambda x: np.roll(x, 1, 0)],
