@@ -63,8 +63,8 @@ def match(frames: Frames, entries: Sequence[tuple[str, T]], source: Path) -> Lab
     sharing = Counter(ending for parts in ours for ending in _endings(parts))
     by_frame, used = {}, set()
     for index, (name, parts) in enumerate(zip(frames.names, ours, strict=True)):
-        ending = next((ending for ending in _endings(parts) if ending in by_ending), None)
-        if ending is None:
+        ending = next((known for known in _endings(parts) if known in by_ending), ())
+        if not ending:
             continue
         found = by_ending[ending]
         if sharing[ending] > 1:  # leave out the labels that fit a namesake better
@@ -101,6 +101,6 @@ def _endings(parts: Key) -> Iterable[Key]:
 
 def _without_tag(keys: list[Key]) -> list[Key]:
     """Without an ending that all stems share, such as _mask or _leftImg8bit."""
-    shared = os.path.commonprefix([parts[0][::-1] for parts in keys])[::-1]
-    tag = re.search(r"[_.-][a-z].*", shared)
-    return [(parts[0].removesuffix(tag[0]), *parts[1:]) for parts in keys] if tag else keys
+    tags = (found[1] for found in re.finditer(r"(?=([_.-][a-z].*))", keys[0][0]))
+    tag = next((tag for tag in tags if all(parts[0].endswith(tag) for parts in keys)), "")
+    return [(parts[0].removesuffix(tag), *parts[1:]) for parts in keys]

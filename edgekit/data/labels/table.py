@@ -22,7 +22,7 @@ def read_table(path: Path, frames: Frames) -> list[tuple[str, str]]:
     tables = [_rows(text, separator, path) for separator in ",;\t|"]
     tables.append([line.rsplit(maxsplit=1) for line in lines])
     choices = [(rows, column) for rows in tables for column in range(max(map(len, rows), default=0))]
-    rows, files = max(choices, key=lambda choice: _fit(*choice, stems), default=([], 0))
+    rows, files = max(choices, key=lambda choice: _fit(choice[0], choice[1], stems), default=([], 0))
     if not any(_fit(rows, files, stems)):
         return _in_order(lines, frames, path)
     width = max(map(len, rows))

@@ -70,8 +70,8 @@ def _parts(setting: Setting) -> tuple[list[Part], int]:
         raise setting.misfit(_WANTED)
     if len(shapes) == 1:
         sides = shapes[0][1]
-        count = -1 if -1 in sides else 1 if len(sides) == 1 else max(sides)
-        count = sides[0] if sides[-1] in _ROWS else count
+        count = -1 if -1 in sides else sides[0] if sides[-1] in _ROWS else max(sides)
+        count = count if len(sides) == 2 else 1
     else:
         shared = [n for n in shapes[0][1] if all(n in sides for _, sides in shapes)]
         if not shared:
@@ -149,8 +149,9 @@ def _yolo(part: Part, table: Array, cells: Array | None, setting: Setting) -> La
 
 
 def _is_raw(table: Array) -> bool:
-    """Offsets from a cell stay small, and they or the logarithms of sizes go below 0."""
-    return bool(np.quantile(table[:, :2], 0.9) < 4 and (table[:, :4] < 0).any(1).mean() > 0.02)
+    """Offsets from a cell stay small, and logarithms of sizes leave the span that shares keep to."""
+    sizes = table[:, 2:4]
+    return bool(np.quantile(table[:, :2], 0.9) < 4 and ((sizes < 0) | (sizes > 1.5)).mean() > 0.02)
 
 
 def _without_background(decoder: Decoder, table: Array) -> Decoder:

@@ -13,7 +13,7 @@ _MOST_CLASSES = 10
 def show_task(console: Console, task: TaskScore) -> None:
     truth = "the labels" if task.labelled else "the float model's answers"
     console.print(f"Scored {task.frames} frame(s) against {truth}, with 95% intervals.", *task.notes)
-    rows = [
+    rows: list[tuple[str, ...]] = [
         (
             metric.title,
             _figure(metric.float, metric.float_interval),
