@@ -163,7 +163,7 @@ def _short(values: Array) -> tuple[Any, ...]:
 
 def _correlation(first: Array, second: Array) -> float:
     first, second = (part.ravel() - part.mean() for part in (first, second))
-    return float(first @ second / (np.sqrt((first @ first) * (second @ second)) or 1))
+    return float(np.mean(first * second)) / (_rms(first) * _rms(second) or 1)
 
 
 def _rms(values: Array) -> float:
