@@ -47,6 +47,11 @@ def test_any_values_stay_in_the_chart(values):
     assert ((drawn >= 0) & (drawn <= 100)).all()
 
 
+def test_an_outlier_need_not_flatten_the_rest():
+    plot = charts.lines({"a": [20, 150, 40]}, most=80)
+    assert points(plot.traces[0])[:, 1].tolist() == [50, 100, 100]
+
+
 def test_a_histogram_shows_a_single_value_beside_many():
     plot = charts.histogram([0, 1, 2, 3], {"a": [1000, 0, 1]})
     heights = {label: at for at, label in plot.y_ticks}

@@ -15,7 +15,7 @@ import edgekit
 from edgekit.cli import cli
 from edgekit.runtime import inference
 from edgekit.runtime.latency import LatencySplit
-from tests.support.small_models import build, run, write_images
+from tests.support.small_models import build, random_frames, run, write_images
 from tests.support.tidl_files import SHAPE, write_bundle
 
 MARKUP = "<em id='a'>&amp;{{7}}\"路"  # valid in a file's name
@@ -84,7 +84,7 @@ def test_a_classifier_whose_names_are_all_markup(tmp_path, report, visit):
     assert page.locator("em").count() == 0
     assert page.title() == f"{MARKUP} · edgekit"
     assert page.locator("section").evaluate_all("all => all.map(one => one.id)") == [
-        *("verdict", "task", "ladder", "frames", "layers", "outputs", "histograms"),
+        *("verdict", "task", "frames", "ladder", "layers", "outputs", "histograms"),
         *("offload", "latency", "sources"),
     ]
     assert page.locator("#outputs code").all_text_contents() == [tensor + "y"]
@@ -129,10 +129,27 @@ def test_boxes_lie_where_the_model_puts_them(tmp_path, report, visit):
     panels = visit(report).locator(".frame").first.locator(".picture").all()
     assert len(panels) == 2
     for panel in panels:
-        box, whole = panel.locator("rect").bounding_box(), panel.bounding_box()
+        box, whole = panel.locator(".box").bounding_box(), panel.bounding_box()
         found = [box["x"] - whole["x"], box["y"] - whole["y"], box["width"], box["height"]]
         assert np.array(found) * 48 / whole["width"] == pytest.approx([12, 8, 24, 8], abs=0.6)
         assert MARKUP in panel.text_content()
+
+
+@pytest.mark.parametrize(
+    ("text", "shown"),
+    [
+        ("(float[1,5] x) => (float[1,5] y) { y = Relu(x) }", "around its largest difference"),
+        ("(float[1,5] x) => (float y) { r = Relu(x)  y = ReduceSum<keepdims=0>(r) }", "around its largest"),
+        ("(float[1,2,8,8] x) => (float[1,2,8,8] y) { y = Relu(x) }", "Output y, channel"),
+        ("(float[1,2,8,8] x) => (int64[1,1,8,8] y) { r = Relu(x)  y = ArgMax<axis=1>(r) }", "pixels differ"),
+    ],
+)
+def test_a_model_without_images_or_a_task(report, visit, text, shown):
+    onnx.save(model := build(text), "model.onnx")
+    np.savez("frames.npz", **random_frames(model, 4))
+    edgekit.compile("model.onnx", "frames.npz", "bundle", toolchain="none")
+    edgekit.eval("bundle", html=report)
+    assert shown in visit(report).inner_text("main")
 
 
 @pytest.mark.parametrize(
@@ -150,7 +167,8 @@ def test_boxes_lie_where_the_model_puts_them(tmp_path, report, visit):
 def test_the_verdict(tmp_path, report, visit, error, limit, headline):
     code, result = evaluate(write_bundle(tmp_path / "bundle", error=error), *limit, "--html", report)
     page = visit(report)
-    assert (page.inner_text("section h2"), code) == (headline, headline.startswith("Failed"))
+    assert page.inner_text("section h2") == headline
+    assert code == (1 if headline.startswith("Failed") else 0)
     assert all(failure in page.inner_text("#verdict") for failure in result["failures"])
     assert tmp_path.name not in page.content()
 

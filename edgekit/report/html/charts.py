@@ -59,10 +59,13 @@ class Plot:
     y_ticks: Sequence[tuple[float, str]]
 
 
-def lines(series: Mapping[str, Values], first: int = 1) -> Plot:
-    """Values against their position, counted from `first`. A long series keeps its peaks and troughs."""
+def lines(series: Mapping[str, Values], first: int = 1, most: float = math.inf) -> Plot:
+    """Values against their position, counted from `first`. A long series keeps its peaks and troughs.
+
+    Values above `most` lie at the top, and do not stretch the axis.
+    """
     x = Axis(first, first + max(map(len, series.values())) - 1, whole=True)
-    y = Axis.around(value for values in series.values() for value in values)
+    y = Axis.around(value for values in series.values() for value in values if value <= most)
     traces = [
         Trace(name, _path((x.at(first + i), y.at(values[i])) for i in _extremes(values)))
         for name, values in series.items()

@@ -41,6 +41,16 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
+def opening(text: str) -> str:
+    """With a capital, unless its case means something, as in mAP."""
+    return text if text[1:2].isupper() else text[:1].upper() + text[1:]
+
+
+def from_afar(place: str) -> str:
+    """The page is read on another machine."""
+    return place.replace("this machine", "the host")
+
+
 def render(template: str, values: Mapping[str, object]) -> str:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__),
@@ -49,7 +59,8 @@ def render(template: str, values: Mapping[str, object]) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {style.__name__: style for style in (number, percent, decibels, counted)}
+    styles = (number, percent, decibels, counted, opening, from_afar)
+    environment.filters |= {style.__name__: style for style in styles}
     environment.globals |= {"charts": charts, "written": f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC"}
     return environment.get_template(template).render(values)
 

@@ -62,7 +62,7 @@ def rows(sample: Sample, manifest: Manifest, task: Task[Any] | None) -> list[Row
 
 def _ranking(side: str, answer: Classes, task: Task[Any]) -> Panel:
     names = map(task.class_name, answer.classes.tolist())
-    return Panel(f"{side}: class and score", ranking=list(zip(names, answer.scores.tolist(), strict=True)))
+    return Panel(f"{side}: class, score", ranking=list(zip(names, answer.scores.tolist(), strict=True)))
 
 
 def _masks(image: Image.Image | None, expected: Masks, actual: Masks, task: Task[Any]) -> Iterator[Row]:
@@ -74,8 +74,8 @@ def _masks(image: Image.Image | None, expected: Masks, actual: Masks, task: Task
         panels.append(Panel(f"{percent(where.mean(), 2)} of pixels differ", pictures.marked(base, where)))
         classes, counts = np.unique(masks, return_counts=True)
         commonest = sorted(classes[np.argsort(-counts)[:_MOST_NAMES]].tolist())
-        legend = [(task.class_name(found), pictures.colour(found)) for found in commonest]
-        yield Row(panels, f"Classes of {name}:", legend)
+        legend = [(task.class_name(found), pictures.mask_colour(found)) for found in commonest]
+        yield Row(panels, f"Output {name}:", legend)
 
 
 def _boxes(side: str, image: Image.Image, answer: Boxes, task: Task[Any]) -> Panel:
@@ -85,7 +85,7 @@ def _boxes(side: str, image: Image.Image, answer: Boxes, task: Task[Any]) -> Pan
     boxes = [
         Box(f"{task.class_name(kind)}: {score:.2f}", pictures.colour(kind), at) for kind, score, at in found
     ]
-    caption = f"{side}: {counted(len(corners), 'detection')} from a score of {task.confidence:g}"
+    caption = f"{side}: {counted(len(corners), 'detection')} with a score of {task.confidence:g} or more"
     if len(corners) > len(boxes):
         caption += f"; the best {len(boxes)} are drawn"
     return Panel(caption, pictures.photo(image), boxes[::-1])
@@ -107,7 +107,7 @@ def _difference(sample: Sample, shown: list[Panel]) -> Row:
     if expected.ndim >= 3 and min(expected.shape[-2:]) >= max(8, max(expected.shape[-2:]) / 5):
         planes = [values.reshape(-1, *error.shape[-2:]) for values in (expected, actual, error)]
         worst = int(planes[2].sum((1, 2)).argmax())
-        note = f"{name}, channel {worst}, which differs most. Brighter is higher."
+        note = f"Output {name}, channel {worst}, which differs most. Brighter is higher."
         return Row([*shown, *_maps(*(values[worst] for values in planes))], note)
     start = max(0, min(int(error.argmax()) - _WINDOW // 2, error.size - _WINDOW))
     windows = (values.ravel()[start : start + _WINDOW].tolist() for values in (expected, actual))

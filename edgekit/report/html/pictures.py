@@ -11,17 +11,22 @@ from edgekit.bundle import Array
 
 _SIDE = 480
 _HEAT = np.array([(16, 20, 40), (40, 80, 160), (70, 170, 190), (250, 220, 110), (255, 255, 255)])
-_ALARM = (255, 45, 85)
+_ALARM, _SLATE = (255, 45, 85), (84, 92, 106)
 
 
 def colour(number: int) -> tuple[int, int, int]:
     """Of a class. Steps of the golden ratio keep neighbours apart."""
-    red, green, blue = colorsys.hsv_to_rgb((0.6 + 0.381966 * number) % 1, 0.72, 0.95)
+    red, green, blue = colorsys.hsv_to_rgb((0.17 + 0.381966 * number) % 1, 0.62, 1.0)
     return round(255 * red), round(255 * green), round(255 * blue)
 
 
+def mask_colour(number: int) -> tuple[int, int, int]:
+    """Class 0 is usually the background, and must not outshine the others."""
+    return colour(number) if number else _SLATE
+
+
 def blank(height: int, width: int) -> Image.Image:
-    return Image.new("RGB", (width, height), (60, 66, 76))
+    return Image.new("RGB", (width, height), _SLATE)
 
 
 def photo(image: Image.Image) -> str:
@@ -31,9 +36,10 @@ def photo(image: Image.Image) -> str:
 def masked(image: Image.Image, mask: Array) -> str:
     base = _fitted(image.convert("L").convert("RGB"), Image.Resampling.BICUBIC)
     numbers, places = np.unique(mask, return_inverse=True)
-    colours = np.array([colour(int(number)) for number in numbers], np.uint8)[places.reshape(mask.shape)]
+    colours = np.array([mask_colour(int(number)) for number in numbers], np.uint8)[places.reshape(mask.shape)]
     tint = Image.fromarray(colours).resize(base.size, Image.Resampling.NEAREST)
-    return _address(Image.blend(base, tint, 0.45))
+    strength = Image.fromarray(np.where(mask == 0, 40, 150).astype(np.uint8))
+    return _address(Image.composite(tint, base, strength.resize(base.size, Image.Resampling.NEAREST)))
 
 
 def marked(image: Image.Image, where: Array) -> str:
