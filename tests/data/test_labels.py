@@ -33,7 +33,7 @@ def classes_in(folder, text, names=(), encoding="utf-8"):
         "file;class\r\n\r\na 1.jpg;3,0\r\n;\r\né.PNG;7,0\r\n",
         'Test set, March\n\nclass\tfile\n3\t"a 1.jpg"\n7\té.PNG\n',
         "sep=|\nA 1 | 3\rÉ | 7",
-        "a 1.jpg 3\né.PNG 7\n",
+        "a 1.jpg 3\né.PNG 7.000000e+00\n",
         ",path,width,label\n0,C:\\data\\a 1.jpg,9,3.0\n1,C:\\data\\é.png,9,7.0\n",
         unicodedata.normalize("NFD", "./é.PNG,7,,\n./a 1.jpg,3,,\n./a 1.jpg,3"),
     ],
@@ -64,6 +64,7 @@ def test_what_finds_no_partner_is_named(tmp_path):
         ("a 1.jpg,1,2", "2 columns"),
         ("a 1.jpg,10", "from 0 to 9"),
         ("a 1.jpg,cat", "--classes"),
+        ("a 1.jpg;1.000", "'1.000'"),
         ("a 1.jpg,1.5", "'1.5'"),
     ],
 )

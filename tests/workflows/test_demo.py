@@ -24,6 +24,9 @@ def test_the_demo_runs_and_leaves_a_folder_where_bare_commands_work(monkeypatch)
     assert (result["ok"], result["compile"]["compiled"], result["verify"]) == (True, False, None)
     assert (result["eval"]["on"], result["eval"]["frames"]) == ("sim", 16)
     assert 20 < result["eval"]["outputs"][0]["sqnr_db"] < 60
+    task = result["eval"]["task"]
+    assert (task["labelled"], task["gates"][0]["passed"], task["quantized"] > 0.8) == (True, True, True)
+    assert [kind["name"] for kind in task["per_class"]] == ["background", "road", "vehicle"]
     monkeypatch.chdir("edgekit-demo")
     run("compile")
     assert json.loads(run("eval", "--json"))["mad"] == pytest.approx(result["eval"]["mad"])

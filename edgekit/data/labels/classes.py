@@ -13,7 +13,8 @@ from edgekit.data.labels.table import read_table
 from edgekit.errors import InputError
 
 NAME_THEM = "Give --classes, a file with the model's class names in its order, one a line."
-_WHOLE = re.compile(r"[+-]?\d{1,9}([.,]0+)?")
+# Not 1.000, which may be a thousand.
+_NUMBER = re.compile(r"(?!.*[.,]\d{3}$)[+-]?\d{1,9}([.,]\d+)?(e\+?0?\d)?", re.IGNORECASE)
 
 
 def read_class_names(path: Path) -> list[str]:
@@ -43,17 +44,18 @@ def read_classes(
         entries = read_table(source, frames)
     labels, texts = match(frames, entries, source), sorted({text for _, text in entries})
     used, known = set(labels.by_frame.values()), numbers_by_name(names)
+    numbers = {text: number for text in used if (number := _whole(text)) is not None}
     if names and all(plain(text) in known for text in used):
         numbers = {text: known[plain(text)] for text in used}
-    elif all(_WHOLE.fullmatch(text) for text in used):
-        numbers = {text: int(float(text.replace(",", "."))) for text in used}
-    elif not names and len(texts) == len({*map(plain, texts)}) == count:
+    elif not names and not numbers and len(texts) == len({*map(plain, texts)}) == count:
         names, numbers = texts, {text: number for number, text in enumerate(texts)}
         labels.notes.append("The classes are numbered in sorted order, as torchvision's ImageFolder does.")
-    else:
-        odd = min((text for text in used if plain(text) not in known), key=lambda t: (t.isdecimal(), t))
+    elif len(numbers) < len(used):
+        odd = min((text for text in used if plain(text) not in known), key=lambda t: (t in numbers, t))
         why = "--classes does not name it exactly once" if names else "its number in the model is unknown"
-        raise InputError(f"{source} has the class {odd!r}, and {why}.", NAME_THEM)
+        raise InputError(
+            f"{source} has the class {odd!r}, and {why}.", f"{NAME_THEM} Or write a plain number."
+        )
     if outside := [n for n in numbers.values() if n < 0 or (count and n >= count)]:
         raise InputError(
             f"{source} has the class {max(outside)}, which the model lacks: it counts from 0"
@@ -62,3 +64,8 @@ def read_classes(
         )
     by_frame = {index: numbers[text] for index, text in labels.by_frame.items()}
     return Labels(by_frame, labels.unlabelled, labels.unused, labels.notes), names
+
+
+def _whole(text: str) -> int | None:
+    value = float(text.replace(",", ".")) if _NUMBER.fullmatch(text) else 0.5
+    return int(value) if value.is_integer() else None
