@@ -173,6 +173,18 @@ def test_the_verdict(tmp_path, report, visit, error, limit, headline):
     assert tmp_path.name not in page.content()
 
 
+@pytest.mark.parametrize(
+    ("gate", "shown"),
+    [
+        ("--min=miou=0.9", "Missed: the minimum mean IoU of 90.00%."),
+        ("--max-drop=miou=0.01", "Missed: the limit of 1.00 points on the drop in mean IoU."),
+    ],
+)
+def test_a_missed_gate(board_that, report, visit, gate, shown):
+    evaluate(board_that(np.negative), "--board=tda4vm", "--task=segment", gate, "--html", report)
+    assert shown in visit(report).inner_text("#task")
+
+
 def test_a_board_run_shows_its_latency(board_that, report, visit):
     edgekit.eval(board_that(lambda x: x + 0.25), board="tda4vm", html=report)
     latency = visit(report).inner_text("#latency")
