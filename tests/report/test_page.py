@@ -174,14 +174,14 @@ def test_the_verdict(tmp_path, report, visit, error, limit, headline):
 
 
 @pytest.mark.parametrize(
-    ("gate", "shown"),
+    ("sign", "gate", "shown"),
     [
-        ("--min=miou=0.9", "Missed: the minimum mean IoU of 90.00%."),
-        ("--max-drop=miou=0.01", "Missed: the limit of 1.00 points on the drop in mean IoU."),
+        (-1, "--min=miou=0.9", "Missed: the minimum mean IoU of 90.00%."),
+        (1, "--max-drop=miou=0.01", "not for certain: the limit of 1.00 points on the drop in mean IoU."),
     ],
 )
-def test_a_missed_gate(board_that, report, visit, gate, shown):
-    evaluate(board_that(np.negative), "--board=tda4vm", "--task=segment", gate, "--html", report)
+def test_a_gate(board_that, report, visit, sign, gate, shown):
+    evaluate(board_that(lambda x: sign * x), "--board=tda4vm", "--task=segment", gate, "--html", report)
     assert shown in visit(report).inner_text("#task")
 
 
