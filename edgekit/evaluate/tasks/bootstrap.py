@@ -9,7 +9,7 @@ from edgekit.evaluate.tasks.score import Interval, MetricScore
 
 _TAIL = 0.025
 _DRAWS = 1000
-_FRAMES_AT_ONCE = 5000  # over all draws of a round, which bounds its memory
+_FRAMES_AT_ONCE = 200_000  # over all draws of a round, which bounds its memory
 _Measure = Callable[[Array], tuple[Array, Array]]
 
 

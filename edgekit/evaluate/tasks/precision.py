@@ -11,6 +11,7 @@ from edgekit.evaluate.tasks.task import Measure, class_mean, ratio
 
 _OVERLAPS = np.linspace(0.5, 0.95, 10)
 _RECALLS = np.linspace(0, 1, 101)
+_BOXES_AT_ONCE = 200_000  # over all weightings
 # Ten bytes a box. `hit` and `excused` have a bit for each of _OVERLAPS; a crowd excuses a box.
 _FOUND = np.dtype([("score", "f4"), ("kind", "i2"), ("hit", "u2"), ("excused", "u2")])
 
@@ -56,7 +57,11 @@ def average_precision(frames: Sequence[Matches]) -> tuple[list[int], Measure]:
     def measured(weights: Array) -> tuple[Array, Array]:
         areas = np.zeros((len(weights), len(classes), len(_OVERLAPS)))
         for position, (boxes, their_frames, true_frames) in enumerate(curves):
-            areas[:, position] = _areas(boxes, weights[:, their_frames], weights[:, true_frames].sum(1))
+            step = 1 + _BOXES_AT_ONCE // (len(boxes) + len(true_frames))
+            parts = np.split(weights, range(step, len(weights), step))
+            areas[:, position] = np.concatenate(
+                [_areas(boxes, part[:, their_frames], part[:, true_frames].sum(1)) for part in parts]
+            )
         means = class_mean(areas)
         return np.column_stack([means.mean(1), means[:, 0], means[:, 5]]), areas.mean(2)
 
