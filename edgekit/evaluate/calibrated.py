@@ -10,6 +10,8 @@ from pathlib import Path
 import numpy as np
 
 from edgekit.bundle import CALIBRATION, Array, Bundle, Feed, PixelAdapter, TensorSpec
+from edgekit.data.frames import open_frames
+from edgekit.errors import InputError
 
 _FEWEST_FRAMES = 4
 _SURE = 3.5  # standard errors
@@ -82,3 +84,13 @@ class Fingerprints:
 
     def _tints(self) -> Array:
         return np.array([means[0] - means[2] for means in self.frames.values() if means])
+
+
+def is_calibration(source: Path, bundle: Bundle) -> bool:
+    """Whether the frames at `source` start with one that the bundle was calibrated on."""
+    first = Fingerprints()
+    try:
+        first.note(open_frames(source, bundle.manifest.inputs, bundle.manifest.preprocess)[0])
+    except InputError:
+        return False
+    return first.shared_with(Fingerprints.of_calibration(bundle)) > 0

@@ -6,10 +6,12 @@ import shlex
 import subprocess
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from edgekit.bundle import FLOAT, PROTOTXT, Bundle
+from edgekit.evaluate.calibrated import is_calibration
 from edgekit.evaluate.shared_layers import SharedLayer, nodes_behind
 from edgekit.recipe import CompileSettings, PathLike, Preprocess, Recipe
 from edgekit.runtime.deployments import deployed_name
@@ -42,7 +44,12 @@ class Commands:
             words.append(_path(path / FLOAT))
             used = {key: value for key, value in used.items() if key not in _IN_FLOAT_MODEL}
         beside = path if path.name not in ("", "..") else path.resolve()
-        words += ["--calib", _path(changes.pop("calib", self._calibration)), "-o", _path(beside) + "-retry"]
+        words += [
+            "--calib",
+            _path(changes.pop("calib", self.calibration or self.data)),
+            "-o",
+            _path(beside) + "-retry",
+        ]
         for key, value in changes.items():
             used[key] = [*used.get(key, ()), *value] if value and key in _REPEATED else value
         for key, value in used.items():
@@ -77,17 +84,12 @@ class Commands:
         words = ["deploy", _path(self.bundle.path), f"--board={self.board}"]
         return self._line(words + [f"--name={name}"] * (name != self.bundle.manifest.name) + ["--cpu"] * cpu)
 
-    @property
-    def _calibration(self) -> Path:
-        """A bundle records only the name of its frames. If they are not near, these frames serve."""
-        name = self.bundle.manifest.recipe.get("calib") or ""
-        near = [
-            self.recipe.calib,
-            *(folder / name for folder in (self.data.parent, Path(), self.bundle.path.parent)),
-        ]
-        return next(
-            (path for path in near if path and name and path.name == name and path.exists()), self.data
-        )
+    @cached_property
+    def calibration(self) -> Path | None:
+        """A bundle records the name and the digests of its frames, but not where they are."""
+        name, named = self.bundle.manifest.recipe.get("calib"), self.recipe.calib
+        near = [folder / name for folder in (self.data.parent, Path(), self.bundle.path.parent) if name]
+        return next((path for path in (named, *near) if path and is_calibration(path, self.bundle)), None)
 
     def _line(self, words: list[str]) -> str:
         words = ["edgekit", *words, *(["--config", _path(Path(self.config))] if self.config else [])]

@@ -1,7 +1,7 @@
 """From the ladder's figures to the first stage that loses accuracy, and what to try."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -12,7 +12,7 @@ from edgekit.evaluate.calibrated import Fingerprints
 from edgekit.evaluate.commands import Commands
 from edgekit.evaluate.findings import LayerError, Verdict
 from edgekit.evaluate.ladder import Climb, spaced
-from edgekit.evaluate.layer_errors import Layers
+from edgekit.evaluate.layer_errors import Culprit, Layers
 from edgekit.evaluate.tasks import Task
 from edgekit.graph.session import Session, in_parallel
 from edgekit.recipe import EvalSettings
@@ -21,6 +21,7 @@ _LAYER_FRAMES = 2  # spread over the data; the worst frames come on top
 _SWAPPED_FRAMES = 64
 _LOST_DB = 10.0  # healthy detectors come down to 15 dB
 _LOST_DB_IF_CLIPPING = 20.0
+_BROKEN_LAYER_DB, _HARMED_DB = 10.0, 35.0  # a layer's local error, and an output's from it alone
 _LOST_SHARE = 0.1  # of float's score on the labels
 _LOST_AGREEMENT = 0.7
 _SIMULATOR = "The simulator is the first step to lose accuracy, so quantization is at fault."
@@ -47,7 +48,12 @@ class Diagnosis:
 
     @cached_property
     def verdict(self) -> Verdict:
-        return self._preprocessing() or self._simulator() or self._beyond_simulator() or self._healthy()
+        found = self._preprocessing() or self._simulator() or self._beyond_simulator() or self._healthy()
+        if found.command and found.stage in ("quantization", "compiler") and not self.commands.calibration:
+            return replace(
+                found, text=f"{found.text} Give --calib your calibration frames in place of these."
+            )
+        return found
 
     @cached_property
     def layers(self) -> Layers:
@@ -72,13 +78,18 @@ class Diagnosis:
                 return f"Its {score.metric} is {score.quantized:.1%}, where float's is {score.float:.1%}."
         if verdict.is_far(found, _LOST_DB_IF_CLIPPING if self._clipping else _LOST_DB):
             return f"Its worst output is at {found.distance.sqnr_db:.1f} dB."
+        if broken := self._broken_layer:
+            return f"One layer alone brings an output down to {broken.output_db:.1f} dB."
         return None
 
     def failures(self) -> Iterator[str]:
         if self._swap_gain:
             yield self._swap_gain
+        # Whether a mismatch that compile found will do is for the user's limits to say.
+        is_known = any(check.status == "failed" for check in self.climb.bundle.manifest.checks)
         for rung in self.climb.beyond_simulator:
-            yield from rung.departures
+            if not is_known or verdict.is_far(rung.against_float, _LOST_DB):
+                yield from rung.departures
 
     def warnings(self) -> Iterator[str]:
         if self._clipping:
@@ -121,9 +132,10 @@ class Diagnosis:
                 text = f"{_SIMULATOR} The parts of {name!r} share one scale."
                 return Verdict("quantization", text, command, name)
         text = f"{_SIMULATOR} {self.sim_loss}"
-        worst = self.layers.culprit(self.layer_errors, self._probes[0])
-        if worst is None:
+        culprit = self._broken_layer or self.layers.culprit(self.layer_errors, self._probes[0])
+        if culprit is None:
             return Verdict("quantization", text, self.commands.more_precise(None))
+        worst = culprit.layer
         text += f" The most harmful layer is {worst.tensor!r} ({worst.op}), at {worst.local_sqnr_db:.1f} dB."
         command = self.commands.more_precise(self.layers.by_name[worst.tensor])
         return Verdict("quantization", text, command, worst.tensor)
@@ -147,13 +159,20 @@ class Diagnosis:
         return Verdict("compiler", text, self.commands.compile())
 
     def _healthy(self) -> Verdict:
-        return Verdict("none", f"No step loses much accuracy, up to {_LAST_STEP[self.climb.top.place.name]}.")
+        text = f"No step loses much accuracy, up to {_LAST_STEP[self.climb.top.place.name]}."
+        return Verdict("none", text if self.task else f"{text} Without --task, only a gross loss shows.")
 
     @cached_property
     def _probes(self) -> list[Feed]:
         worst = {sample.index: sample.frame for sample in self.climb.worst[:_LAYER_FRAMES]}
         others = [index for index in spaced(len(self.frames), _LAYER_FRAMES) if index not in worst]
         return [*worst.values(), *self.frames.picked(others)]
+
+    @cached_property
+    def _broken_layer(self) -> Culprit | None:
+        broken = [layer for layer in self.layer_errors if layer.local_sqnr_db < _BROKEN_LAYER_DB]
+        found = self.layers.culprit(broken, self._probes[0])
+        return found if found and found.output_db < _HARMED_DB else None
 
     @cached_property
     def _calibration(self) -> Fingerprints:

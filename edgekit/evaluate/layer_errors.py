@@ -47,6 +47,12 @@ class _Sums:
         return Difference(count=self.values, noise=noise, signal=self.signal).sqnr_db
 
 
+@dataclass(frozen=True)
+class Culprit:
+    layer: LayerError
+    output_db: float  # the worst output's SQNR, were all other layers exact
+
+
 class Layers:
     """Layers that edgekit added have no tensor to compare with. Their error counts towards the next."""
 
@@ -94,7 +100,7 @@ class Layers:
             for layer, sums in totals.items()
         )
 
-    def culprit(self, errors: Sequence[LayerError], frame: Feed) -> LayerError | None:
+    def culprit(self, errors: Sequence[LayerError], frame: Feed) -> Culprit | None:
         """Of the layers with most local error, the one whose error alone does the float model most harm."""
         if not errors:
             return None
@@ -116,7 +122,7 @@ class Layers:
                 for name, values in wanted.items()
             )
 
-        return min(suspects, key=left)
+        return min((Culprit(suspect, left(suspect)) for suspect in suspects), key=lambda one: one.output_db)
 
     def histograms(self, errors: Sequence[LayerError], frame: Feed) -> list[Histogram]:
         if not errors:

@@ -190,6 +190,27 @@ def test_the_command_builds_on_the_bundles_own_settings(flags, change):
     assert change.items() <= Bundle.open(Path(retry)).manifest.recipe.items()
 
 
+def test_a_damaged_layer_is_found_where_the_output_still_looks_fair():
+    model = onnx.load("net.onnx")
+    model.graph.node[-1].output[0] = "branch"
+    model.graph.node.append(onnx.helper.make_node("Add", ["branch", "level"], ["y"]))
+    model.graph.initializer.append(onnx.numpy_helper.from_array(np.full((1, 4, 1, 1), 25, "f"), "level"))
+    onnx.save(model, "net.onnx")
+    edgekit("compile", "net.onnx", "--calib", "calib.npy", "-o", BUNDLE)
+    assert evaluate()["verdict"]["stage"] == "none"
+    damage(BUNDLE, 1)
+    result = evaluate()
+    assert (result["outputs"][0]["sqnr_db"] > 15, result["verdict"]["layer"]) == (True, "second")
+
+
+def test_other_frames_of_the_same_name_are_not_taken_for_the_calibration_frames():
+    np.save("calib.npy", np.load("calib.npy") / 2)
+    damage(BUNDLE, 0)
+    verdict = evaluate()["verdict"]
+    assert "--calib test.npy" in verdict["command"]
+    assert verdict["text"].endswith("in place of these.")
+
+
 def test_arrays_with_swapped_colour_channels():
     np.save("swapped.npy", np.load("test.npy")[:, :, ::-1])
     verdict = evaluate(data="swapped.npy")["verdict"]

@@ -27,8 +27,10 @@ def render(result: EvalResult, console: Console) -> None:
         labelled(console, "Failed:", "bold red", failure)
     if result.ok:
         _show_pass(console, result)
-    verdict = result.verdict
-    labelled(console, "Verdict:", "bold" if verdict.stage == "none" else "bold yellow", verdict.text)
+    verdict, text = result.verdict, result.verdict.text
+    for failure in result.failures:  # just shown
+        text = text.replace(f" {failure}", "")
+    labelled(console, "Verdict:", "bold" if verdict.stage == "none" else "bold yellow", text)
     if verdict.command:
         labelled(console, "Try:", "bold", verdict.command)
     elif _is_too_slow(result):
