@@ -5,20 +5,19 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-from edgekit.bundle import CHECK_FRAMES, FLOAT, Feed
+from edgekit.bundle import CHECK_FRAMES, Feed
 from edgekit.data.frames import Frames, open_frames
 from edgekit.evaluate import verdict
 from edgekit.evaluate.calibrated import Fingerprints
+from edgekit.evaluate.channel_order import gain_from_swapping
 from edgekit.evaluate.commands import Commands
 from edgekit.evaluate.findings import LayerError, Verdict
 from edgekit.evaluate.ladder import Climb, spaced
 from edgekit.evaluate.layer_errors import Culprit, Layers
 from edgekit.evaluate.tasks import Task
-from edgekit.graph.session import Session, in_parallel
 from edgekit.recipe import EvalSettings
 
 _LAYER_FRAMES = 2  # spread over the data; the worst frames come on top
-_SWAPPED_FRAMES = 64
 _LOST_DB = 10.0  # healthy detectors come down to 15 dB
 _LOST_DB_IF_CLIPPING = 20.0
 _BROKEN_LAYER_DB, _HARMED_DB = 10.0, 35.0  # a layer's local error, and an output's from it alone
@@ -35,7 +34,6 @@ _LAST_STEP = {
     "board": "the board",
     "board-cpu": "the board's Arm cores. The accelerator did not run",
 }
-_FAR_BETTER, _FRAMES_GAINED = 0.1, 4
 
 
 @dataclass
@@ -49,7 +47,8 @@ class Diagnosis:
     @cached_property
     def verdict(self) -> Verdict:
         found = self._preprocessing() or self._simulator() or self._beyond_simulator() or self._healthy()
-        if found.command and found.stage in ("quantization", "compiler") and not self.commands.calibration:
+        needs_frames = found.stage in ("quantization", "compiler") or self._swap_gain
+        if found.command and needs_frames and not self.commands.calibration:
             return replace(
                 found, text=f"{found.text} Give --calib your calibration frames in place of these."
             )
@@ -75,7 +74,8 @@ class Diagnosis:
         if score and score.enough_frames:
             least = (1 - _LOST_SHARE) * score.float if score.labelled else _LOST_AGREEMENT
             if score.quantized < least:
-                return f"Its {score.metric} is {score.quantized:.1%}, where float's is {score.float:.1%}."
+                title = score.metrics[0].title
+                return f"Its {title} is {score.quantized:.1%}, where float's is {score.float:.1%}."
         if verdict.is_far(found, _LOST_DB_IF_CLIPPING if self._clipping else _LOST_DB):
             return f"Its worst output is at {found.distance.sqnr_db:.1f} dB."
         if broken := self._broken_layer:
@@ -198,23 +198,9 @@ class Diagnosis:
 
     @cached_property
     def _swap_gain(self) -> str | None:
-        """Whether float itself does far better on the labels with red and blue exchanged."""
         colours = self.climb.seen.colours
-        if not (self.task and self.task.labels and colours):
-            return None
-        labelled = sorted(self.task.labels.by_frame)
-        session, scorer = Session(self.climb.bundle.path / FLOAT), self.task.scorer()
-
-        def both(index: int) -> tuple[int, Feed, Feed]:
-            frame = self.frames[index]
-            return index, session.run(frame), session.run(colours.swapped(frame))
-
-        for results in in_parallel(both, [labelled[k] for k in spaced(len(labelled), _SWAPPED_FRAMES)]):
-            scorer.add(*results)
-        score = scorer.result()
-        if not score.quantized - score.float >= max(_FAR_BETTER, _FRAMES_GAINED / score.frames):
-            return None
         return (
-            f"With red and blue exchanged, the float model's {score.metric} rises from {score.float:.1%} "
-            f"to {score.quantized:.1%} on {score.frames} frames."
+            gain_from_swapping(self.task, self.frames, colours, self.climb.reference)
+            if self.task and colours
+            else None
         )

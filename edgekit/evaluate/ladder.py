@@ -72,6 +72,7 @@ class Rung:
 @dataclass
 class Climb:
     bundle: Bundle
+    reference: Session
     top: Rung
     seen: Fingerprints
     sim_scorer: Scorer | None
@@ -88,7 +89,7 @@ class Climb:
         simulator = None if place.name == "sim" else Session(bundle.path / SIM)
         top = Rung.at(place, manifest, task.scorer() if task else None)
         seen = Fingerprints(Colours.of(manifest.inputs, manifest.adapters))
-        climb = cls(bundle, top, seen, task.scorer() if task and simulator else top.scorer)
+        climb = cls(bundle, reference, top, seen, task.scorer() if task and simulator else top.scorer)
         if place.name == "emulator":
             climb.emulator = top
 

@@ -33,7 +33,7 @@ class LayerReader:
         graph.input.extend(
             onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, None) for name in given
         )
-        self._session = Session(pruned(model))
+        self._session = Session(pruned(model), frugal=True)
 
     def run(self, feed: Feed) -> Feed:
         results = self._session.run(feed)

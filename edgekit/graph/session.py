@@ -24,17 +24,17 @@ class Session:
     """Runs each node as written, so Q/DQ pairs round alike on every host.
 
     `fast` allows float fusions, though never integer kernels, and uses one thread so that
-    `in_parallel` can run several frames at once.
+    `in_parallel` can run several frames at once. `frugal` gives memory back after each run.
     """
 
-    def __init__(self, model: "Path | onnx.ModelProto", *, fast: bool = False) -> None:
+    def __init__(self, model: "Path | onnx.ModelProto", *, fast: bool = False, frugal: bool = False) -> None:
         options = ort.SessionOptions()
         options.log_severity_level = 4
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        options.enable_cpu_mem_arena = not (fast or frugal)  # fast results outlive their session
         if fast:
             options.add_session_config_entry("session.disable_quant_qdq", "1")
             options.intra_op_num_threads = 1
-            options.enable_cpu_mem_arena = False  # results outlive their session
         else:
             options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
         source = str(model) if isinstance(model, Path) else model.SerializeToString()

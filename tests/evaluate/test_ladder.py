@@ -211,6 +211,17 @@ def test_other_frames_of_the_same_name_are_not_taken_for_the_calibration_frames(
     assert verdict["text"].endswith("in place of these.")
 
 
+def test_scores_that_collapse_beside_boxes():
+    text = """(float[1,3,12,12] x) => (float[1,6,12,12] y) {
+        boxes = Conv(x, w) scores = Conv(x, v, c) y = Concat<axis=1>(boxes, scores) }"""
+    weights = {"w": np.full((4, 3, 1, 1), 200, "f"), "v": np.full((2, 3, 1, 1), 0.15, "f")}
+    onnx.save(build(text, c=np.full(2, 0.5, "f"), **weights), "net.onnx")
+    edgekit("compile", "net.onnx", "--calib", "calib.npy", "-o", BUNDLE)
+    verdict = evaluate(code=1)["verdict"]
+    assert (verdict["stage"], verdict["layer"]) == ("quantization", "y")
+    assert evaluate(bundle=follow(verdict["command"])["bundle"])["verdict"]["stage"] == "none"
+
+
 def test_arrays_with_swapped_colour_channels():
     np.save("swapped.npy", np.load("test.npy")[:, :, ::-1])
     verdict = evaluate(data="swapped.npy")["verdict"]
