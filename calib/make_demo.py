@@ -75,7 +75,7 @@ def save(folder: str, scenes: list[Scene]) -> None:
 def main() -> None:
     torch.manual_seed(0)
     torch.set_num_threads(1)
-    training, test = draw(640, seed=0), draw(16, seed=1)
+    training, test = draw(640, seed=0), draw(32, seed=1)
     network = train(*tensors(training))
     save("calib", training[:32])
     save("test", test)

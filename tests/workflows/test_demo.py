@@ -22,7 +22,7 @@ def run(*arguments):
 def test_the_demo_runs_and_leaves_a_folder_where_bare_commands_work(monkeypatch):
     result = json.loads(run("demo", "--json"))
     assert (result["ok"], result["compile"]["compiled"], result["verify"]) == (True, False, None)
-    assert (result["eval"]["on"], result["eval"]["frames"]) == ("sim", 16)
+    assert (result["eval"]["on"], result["eval"]["frames"]) == ("sim", 32)
     assert 20 < result["eval"]["outputs"][0]["sqnr_db"] < 60
     task = result["eval"]["task"]
     assert (task["labelled"], task["gates"][0]["passed"], task["quantized"] > 0.8) == (True, True, True)
