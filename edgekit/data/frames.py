@@ -67,7 +67,7 @@ def open_frames(source: Path, inputs: Sequence[TensorSpec], preprocess: Preproce
     """Shapes, settings and image files are checked now; an array's values are checked when it is read."""
     if not source.exists():
         raise InputError(f"There are no frames at {source}: it does not exist.", _SOURCES)
-    root, files = (source, list(_walk(source, ()))) if source.is_dir() else (source.parent, [source])
+    root, files = (source, list(walk(source))) if source.is_dir() else (source.parent, [source])
 
     def named(suffixes: frozenset[str]) -> dict[str, Path]:
         return {path.relative_to(root).as_posix(): path for path in files if path.suffix.lower() in suffixes}
@@ -85,7 +85,7 @@ def open_frames(source: Path, inputs: Sequence[TensorSpec], preprocess: Preproce
     return frames
 
 
-def _walk(folder: Path, ancestors: tuple[Path, ...]) -> Iterator[Path]:
+def walk(folder: Path, ancestors: tuple[Path, ...] = ()) -> Iterator[Path]:
     """Visible files, in the same order on every system. Links are followed, but not in circles."""
     if (real := folder.resolve()) in ancestors:
         return
@@ -96,7 +96,7 @@ def _walk(folder: Path, ancestors: tuple[Path, ...]) -> Iterator[Path]:
     except OSError as error:
         raise InputError(f"Cannot list {folder}: {error.strerror}.", "Check its permissions.") from error
     for path in (folder / name for name in names if not name.startswith(".") and name not in _LITTER):
-        yield from _walk(path, (*ancestors, real)) if path.is_dir() else [path]
+        yield from walk(path, (*ancestors, real)) if path.is_dir() else [path]
 
 
 def _from_images(files: dict[str, Path], inputs: Sequence[TensorSpec], preprocess: Preprocess) -> Frames:

@@ -34,19 +34,19 @@ warnings.filterwarnings("ignore", category=UserWarning, module="PIL.TiffImagePlu
 
 def read_image(path: Path, *, upright: bool = True) -> Image.Image:
     """The first page. Unless `upright`, it is as stored, whatever its EXIF data say."""
-    with _opened(path) as image:
+    with opened(path) as image:
         rgb, turn = _rgb(image, path), _TURNS.get(_orientation(image))
         return rgb.transpose(turn) if upright and turn is not None else rgb
 
 
 def upright_size(path: Path) -> tuple[int, int]:
-    with _opened(path) as image:
+    with opened(path) as image:
         return (image.height, image.width) if _orientation(image) in (5, 6, 7, 8) else image.size
 
 
 def check_image(path: Path) -> bool:
     """Refuse a damaged file, at a fraction of the cost of reading it. True if it has further pages."""
-    with _opened(path) as image:
+    with opened(path) as image:
         # A phone's JPEG may carry a preview or a depth map, which is no page.
         has_pages = image.format != "MPO" and getattr(image, "is_animated", False)
         if image.format == "PNG":
@@ -58,7 +58,7 @@ def check_image(path: Path) -> bool:
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[Image.Image]:
+def opened(path: Path) -> Iterator[Image.Image]:
     try:
         if not path.is_file():
             raise ValueError("there is no such file")

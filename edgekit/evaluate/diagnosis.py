@@ -1,5 +1,6 @@
 """From the ladder's figures to the first stage that loses accuracy, and what to try."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -46,7 +47,8 @@ class Diagnosis:
 
     @cached_property
     def verdict(self) -> Verdict:
-        found = self._preprocessing() or self._simulator() or self._beyond_simulator() or self._healthy()
+        steps = (self._preprocessing, self._float, self._simulator, self._beyond_simulator)
+        found = next(filter(None, (step() for step in steps)), None) or self._healthy()
         needs_frames = found.stage in ("quantization", "compiler") or self._swap_gain
         if found.command and needs_frames and not self.commands.calibration:
             return replace(
@@ -69,7 +71,7 @@ class Diagnosis:
         faults = [*verdict.broken_outputs(found), *verdict.missed_limits(found, self.limits.max_mad)]
         if faults:
             return faults[0]
-        if score and score.failures and score.enough_frames:
+        if score and score.failures and score.enough_frames and not self._float():
             return score.failures[0]
         if score and score.enough_frames:
             least = (1 - _LOST_SHARE) * score.float if score.labelled else _LOST_AGREEMENT
@@ -115,6 +117,24 @@ class Diagnosis:
             return None
         text = f"{_MIRRORED} Mend whichever set is wrong. If these frames are right, calibrate on them."
         return Verdict("preprocessing", text, self.commands.compile(calib=self.commands.data))
+
+    def _float(self) -> Verdict | None:
+        """A limit that the float model misses, or leaves unchecked, is not quantization's fault."""
+        score = self.climb.sim_score
+        if score is None:
+            return None
+        metrics = {metric.name: metric for metric in score.metrics}
+        for gate in (gate for gate in score.gates if not gate.passed):
+            metric = metrics[gate.metric]
+            if math.isnan(gate.value):
+                return Verdict("float", "There is nothing to score in these frames. Use others.")
+            if metric.float < gate.limit if gate.kind == "min" else gate.value <= gate.limit:
+                text = (
+                    f"The float model's own {metric.title} is only {metric.float:.1%}. Check the labels, and "
+                    "compare the preprocessing with training's through `edgekit match`."
+                )
+                return Verdict("float", text)
+        return None
 
     def _simulator(self) -> Verdict | None:
         if self.sim_loss is None:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 PlaceName = Literal["sim", "emulator", "board", "board-cpu"]
-Stage = Literal["none", "preprocessing", "calibration", "quantization", "compiler", "board"]
+Stage = Literal["none", "preprocessing", "float", "calibration", "quantization", "compiler", "board"]
 
 
 @dataclass(frozen=True)

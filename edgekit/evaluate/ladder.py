@@ -167,7 +167,8 @@ class Climb:
 
     def _keep(self, sample: Sample) -> None:
         self.worst.append(sample)
-        self.worst.sort(key=lambda kept: (kept.figure == kept.figure, -kept.figure))  # NaN is the worst
+        # NaN is the worst, and the error decides between frames with the same answer.
+        self.worst.sort(key=lambda kept: (kept.figure == kept.figure, -kept.figure, -self.errors[kept.index]))
         del self.worst[_WORST_FRAMES:]
 
 

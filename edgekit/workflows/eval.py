@@ -13,7 +13,7 @@ from edgekit.evaluate.diagnosis import Diagnosis
 from edgekit.evaluate.ladder import Climb
 from edgekit.evaluate.tasks import open_task
 from edgekit.graph.session import Session
-from edgekit.recipe import BoxFormat, Layout, PathLike, TaskName, load_recipe, override, required
+from edgekit.recipe import BoxFormat, Layout, PathLike, Recipe, TaskName, load_recipe, override, required
 from edgekit.report.html.eval import reserved, write_page
 from edgekit.report.results.eval import EvalResult
 from edgekit.runtime.inference import StaleDeployment
@@ -59,6 +59,7 @@ def eval(
     `layers` measures each layer's error even if no accuracy is lost, and `html` names a page to write.
     """
     recipe = override(load_recipe(config), bundle=bundle)
+    recipe, notes = _without_other_labels(recipe, data, labels)
     settings = override(
         recipe.eval,
         data=data,
@@ -98,6 +99,20 @@ def eval(
             climb.emulate(where.emulator(opened, tools))
         diagnosis = Diagnosis(climb, frames, job, settings, commands)
         result = result_of(diagnosis, with_layers=layers or page is not None)
+        result = replace(result, warnings=(*notes, *result.warnings))
         if page:
             write_page(result, evidence_of(diagnosis), opened, page)
     return result
+
+
+def _without_other_labels(
+    recipe: Recipe, data: PathLike | None, labels: PathLike | None
+) -> tuple[Recipe, list[str]]:
+    """Other frames may have the same names as those that the recipe's labels describe."""
+    stored = recipe.eval
+    if labels or not (data and stored.data and stored.labels):
+        return recipe, []
+    if Path(data).expanduser().resolve() == stored.data.resolve():
+        return recipe, []
+    note = f"The labels under [eval] belong to {stored.data.name}, and were left out. Pass --labels."
+    return replace(recipe, eval=replace(stored, labels=None)), [note]

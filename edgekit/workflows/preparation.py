@@ -15,8 +15,8 @@ from edgekit.graph.integer_ops import as_qdq, is_quantized
 from edgekit.graph.load import fix_shapes
 from edgekit.graph.nodes import multiply_accumulates, name_of, spec_of
 from edgekit.graph.pixels import take_pixels
-from edgekit.graph.repeats import merge_repeats
 from edgekit.graph.recovery import recover
+from edgekit.graph.repeats import merge_repeats
 from edgekit.progress import announce
 from edgekit.recipe import CompileSettings
 from edgekit.rewrite.boundaries import shield_patterns

@@ -243,6 +243,37 @@ def test_a_bundle_with_swapped_colour_channels():
     assert (mended["verdict"]["stage"], mended["task"]["quantized"]) == ("none", 1)
 
 
+@pytest.fixture
+def colours():
+    """A classifier that is always right, and labels that are wrong for a third of its frames."""
+    onnx.save(build(BRIGHTEST_CHANNEL, w=np.eye(3, dtype="f").reshape(3, 3, 1, 1)), "colour.onnx")
+    rng = np.random.default_rng(0)
+    for number in range(30):
+        pixels = rng.integers(0, 150, (8, 8, 3)) + 100 * (np.arange(3) == number % 3)
+        folder = Path("images", str(number % 3 if number < 20 else (number + 1) % 3))
+        folder.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(pixels.astype(np.uint8)).save(folder / f"{number}.png")
+    edgekit("compile", "colour.onnx", "--calib", "images", "-o", BUNDLE, "--std", "255")
+
+
+def test_a_limit_that_float_misses_is_not_blamed_on_quantization(colours):
+    result = evaluate("--task", "classify", "--labels", "images", "--min", "top1=0.99", data="images", code=1)
+    assert (result["verdict"]["stage"], losers(result)) == ("float", [])
+
+
+def test_the_recipes_labels_stay_with_its_frames(colours):
+    Path("edgekit.toml").write_text('[eval]\ndata = "images"\nlabels = "images"\ntask = "classify"')
+    assert evaluate(data="./images")["task"]["labelled"]
+    other = evaluate(data=shutil.copytree("images", "others"))
+    assert not other["task"]["labelled"]
+    assert "were left out" in other["warnings"][0]
+
+
+def test_frames_with_the_same_answer_are_ranked_by_error(colours):
+    by_task, by_error = (evaluate(*flags, data="images") for flags in (("--task", "classify"), ()))
+    assert [f["name"] for f in by_task["worst_frames"]] == [f["name"] for f in by_error["worst_frames"]]
+
+
 def test_a_compiler_that_strays_is_told_from_the_board(deploy):
     straying = tools("stray", offsets={"y": 20})
     held = edgekit("compile", "net.onnx", "--calib", "calib.npy", "-o", BUNDLE, *straying, code=1)["bundle"]

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from pathlib import Path
 
-from edgekit.data.frames import _walk
+from edgekit.data.frames import walk
 from edgekit.errors import InputError
 
 
@@ -19,5 +19,5 @@ def read_text(path: Path) -> str:
 
 
 def files_in(folder: Path, suffixes: Collection[str]) -> dict[str, Path]:
-    found = (path for path in _walk(folder, ()) if path.suffix.lower() in suffixes)
+    found = (path for path in walk(folder) if path.suffix.lower() in suffixes)
     return {path.relative_to(folder).as_posix(): path for path in found}

@@ -27,7 +27,7 @@ def find_masks(folder: Path, frames: Frames) -> Labels[Path]:
 
 
 def read_mask(path: Path) -> Array:
-    with images._opened(path) as image:
+    with images.opened(path) as image:
         ImageOps.exif_transpose(image, in_place=True)
         values = np.asarray(image)
     if values.ndim == 3:

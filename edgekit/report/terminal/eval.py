@@ -39,7 +39,11 @@ def render(result: EvalResult, console: Console) -> None:
 
 def _show_pass(console: Console, result: EvalResult) -> None:
     figure = f"mean absolute difference {result.mad:.4g} ({'simulated' if result.on == 'sim' else result.on})"
-    if result.max_mad is not None:
+    if result.task and result.task.gates and not result.task.enough_frames:
+        labelled(
+            console, "Result:", "bold yellow", f"within the limits, on too few frames to be sure; {figure}."
+        )
+    elif result.max_mad is not None:
         labelled(console, "Passed:", "bold green", f"{figure}, within the limit of {result.max_mad:g}.")
     elif result.task and result.task.gates:
         labelled(console, "Passed:", "bold green", f"the task's limits are met; {figure}.")
