@@ -3,7 +3,9 @@
 The names in `__all__` are the public API. Every submodule is private.
 """
 
+import sys
 from importlib import import_module
+from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from edgekit.errors import CheckFailed, EdgekitError, EnvironmentFault, InputError
@@ -18,6 +20,7 @@ if TYPE_CHECKING:
     from edgekit.workflows.init import InitResult, init
     from edgekit.workflows.inspect import InspectResult, inspect
     from edgekit.workflows.match import MatchResult, match
+    from edgekit.workflows.optimize import OptimizeResult, optimize
     from edgekit.workflows.pack import PackResult, pack
     from edgekit.workflows.verify import VerifyResult, verify
 
@@ -35,6 +38,7 @@ __all__ = [
     "InputError",
     "InspectResult",
     "MatchResult",
+    "OptimizeResult",
     "PackResult",
     "VerifyResult",
     "accept",
@@ -46,6 +50,7 @@ __all__ = [
     "init",
     "inspect",
     "match",
+    "optimize",
     "pack",
     "verify",
 ]
@@ -56,3 +61,13 @@ def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module 'edgekit' has no attribute {name!r}")
     return getattr(import_module(f"edgekit.workflows.{name.removesuffix('Result').lower()}"), name)
+
+
+class _Package(ModuleType):
+    def __setattr__(self, name: str, value: object) -> None:
+        # Importing the subpackage `optimize` would otherwise hide the verb of that name.
+        if not (name in __all__ and isinstance(value, ModuleType)):
+            super().__setattr__(name, value)
+
+
+sys.modules[__name__].__class__ = _Package

@@ -1,4 +1,4 @@
-"""Builds a bundle beside its destination and swaps it in whole."""
+"""Builds a bundle, a folder or a file beside its destination and swaps it in whole."""
 
 import ctypes
 import os
@@ -6,8 +6,9 @@ import re
 import secrets
 import shutil
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from itertools import product
 from pathlib import Path
 
 from filelock import FileLock
@@ -21,14 +22,50 @@ _NEW, _OLD, _LOCK = "new", "old", "lock"
 
 
 @contextmanager
-def staged(destination: Path, keep: Sequence[Path] = ()) -> Iterator[Path]:
+def staged(
+    destination: Path, keep: Sequence[Path] = (), require_own: Callable[[Path], None] | None = None
+) -> Iterator[Path]:
     """Yield an empty folder, which replaces `destination` if the block ends normally and leaves it there.
 
-    `keep` names the user's inputs, which the swap must not take away.
+    `keep` names the user's inputs, which the swap must not take away. `require_own` refuses a folder that
+    is not edgekit's to replace: by default, anything but a bundle.
     """
     destination = destination.resolve()
     _clear_leftovers(destination)
-    _require_replaceable(destination, keep)
+    _require_replaceable(destination, keep, require_own)
+    with _workspace(destination) as workspace:
+        yield workspace / _NEW
+        if not (workspace / _NEW).exists():
+            return
+        _require_replaceable(destination, keep, require_own)  # a long run leaves time to put files there
+        if not _exchange(workspace / _NEW, destination):
+            with suppress(FileNotFoundError):
+                destination.rename(workspace / _OLD)
+            (workspace / _NEW).rename(destination)
+
+
+@contextmanager
+def staged_file(destination: Path, companion: Path, keep: Sequence[Path]) -> Iterator[Path]:
+    """Yield a path whose file replaces `destination`, with its `companion` if one is written beside it."""
+    if destination.is_dir():
+        raise InputError(f"{destination} is a folder.", "Name a file with -o.")
+    for target, path in product((destination, companion), keep):
+        if target.exists() and path.exists() and target.samefile(path):
+            raise InputError(
+                f"Writing {target} would replace the source {path}.", "Choose another name with -o."
+            )
+    _clear_leftovers(destination)
+    with _workspace(destination) as workspace:
+        yield workspace / _NEW / destination.name
+        if (workspace / _NEW / companion.name).exists():
+            with suppress(FileNotFoundError):  # the old file must never meet the new companion
+                destination.unlink()
+            (workspace / _NEW / companion.name).replace(companion)
+        (workspace / _NEW / destination.name).replace(destination)
+
+
+@contextmanager
+def _workspace(destination: Path) -> Iterator[Path]:
     workspace = destination.parent / f".{destination.name}.edgekit-{secrets.token_hex(4)}"
     try:
         (workspace / _NEW).mkdir(parents=True)
@@ -38,14 +75,7 @@ def staged(destination: Path, keep: Sequence[Path] = ()) -> Iterator[Path]:
         ) from error
     try:
         with FileLock(workspace / _LOCK):  # the system releases it however this process ends
-            yield workspace / _NEW
-            if not (workspace / _NEW).exists():
-                return
-            _require_replaceable(destination, keep)  # a long run leaves time to put files there
-            if not _exchange(workspace / _NEW, destination):
-                with suppress(FileNotFoundError):
-                    destination.rename(workspace / _OLD)
-                (workspace / _NEW).rename(destination)
+            yield workspace
     finally:
         _discard(workspace, destination)
 
@@ -75,7 +105,9 @@ def _contents(folder: Path) -> list[str]:
     return sorted(names - _UNLISTED)
 
 
-def _require_replaceable(destination: Path, keep: Sequence[Path]) -> None:
+def _require_replaceable(
+    destination: Path, keep: Sequence[Path], require_own: Callable[[Path], None] | None = None
+) -> None:
     for path in keep:
         if any(
             place.is_relative_to(destination) for place in (path.resolve(), path.parent.resolve() / path.name)
@@ -90,6 +122,10 @@ def _require_replaceable(destination: Path, keep: Sequence[Path]) -> None:
         return
     if destination.is_dir() and all(path.name in _LITTER for path in destination.iterdir()):
         return
+    (require_own or _require_bundle)(destination)
+
+
+def _require_bundle(destination: Path) -> None:
     try:
         strangers = unlisted_files(Bundle.open(destination))
     except InputError as error:

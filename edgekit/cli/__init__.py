@@ -4,7 +4,20 @@ import os
 
 import click
 
-from edgekit.cli import accept, compile, demo, deploy, doctor, eval, init, inspect, match, pack, verify
+from edgekit.cli import (
+    accept,
+    compile,
+    demo,
+    deploy,
+    doctor,
+    eval,
+    init,
+    inspect,
+    match,
+    optimize,
+    pack,
+    verify,
+)
 
 cli = click.Group(
     "edgekit",
@@ -19,6 +32,7 @@ cli = click.Group(
         match.command,
         deploy.command,
         pack.command,
+        optimize.command,
         doctor.command,
     ],
     help="Get a model onto TI's TDA4VM with its accuracy intact, and prove it.",

@@ -1,6 +1,7 @@
 """Stored arrays, matched to a model's inputs."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -26,8 +27,10 @@ def frame_readers(path: Path, inputs: Sequence[TensorSpec]) -> list[Callable[[],
             f"{path} has no array for the input `{missing[0]}`; it names {', '.join(stored) or 'none'}.",
             f"Save an .npz with an array for each of: {', '.join(spec.name for spec in inputs)}.",
         )
-    columns = {spec.name: _Column(stored[spec.name], spec) for spec in inputs}
-    counts = {column.count for column in columns.values()}
+    for split in (True, False):  # a free first axis holds frames, unless the other inputs disagree
+        columns = {s.name: _Column(stored[s.name], _sized(s, stored[s.name].shape, split)) for s in inputs}
+        if len(counts := {column.count for column in columns.values()}) == 1:
+            break
     if len(counts) != 1:
         listed = ", ".join(f"{column.count} for `{name}`" for name, column in columns.items())
         raise InputError(f"{path} has unequal numbers of frames: {listed}.", "Save as many for every input.")
@@ -38,6 +41,17 @@ def frame_readers(path: Path, inputs: Sequence[TensorSpec]) -> list[Callable[[],
         return {name: column.read(index) for name, column in columns.items()}
 
     return [partial(read, index) for index in range(counts.pop())]
+
+
+def _sized(spec: TensorSpec, saved: Shape, split: bool) -> TensorSpec:
+    """Free sizes are those of the saved array."""
+    rank = len(spec.shape)
+    sizes = ((1,) * rank + saved)[len(saved) :]
+    if split and len(saved) == rank > 0:
+        sizes = (1, *sizes[1:])
+    return replace(
+        spec, shape=tuple(new if old < 0 else old for old, new in zip(spec.shape, sizes, strict=True))
+    )
 
 
 class _Column:

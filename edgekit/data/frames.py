@@ -105,7 +105,13 @@ def _from_images(files: dict[str, Path], inputs: Sequence[TensorSpec], preproces
             f"The model has {len(inputs)} inputs, and an image can feed only one.",
             f"Save an .npz with an array for each of: {', '.join(spec.name for spec in inputs)}.",
         )
-    name, target = inputs[0].name, ImageInput(inputs[0], preprocess)
+    name, shape = inputs[0].name, inputs[0].shape
+    if min(shape[1:], default=0) < 0:
+        raise InputError(
+            f"The input `{name}` has free sizes, and images are resized to fixed ones.",
+            f"Give them with --shape {name}=1,3,H,W.",
+        )
+    target = ImageInput(replace(inputs[0], shape=tuple(map(abs, shape))), preprocess)  # a free batch is 1
 
     def reader(path: Path) -> Callable[[], Feed]:
         return lambda: {name: target.tensor(images.read_image(path))}

@@ -16,9 +16,14 @@ MAX_BYTES = 1_900_000_000  # one ONNX file holds 2 GB, and TIDL reads no side fi
 
 def load_model(path: Path) -> ir.Model:
     """The model with its weights in memory. Initializers are weights, even if listed as inputs."""
-    proto = _parse(path)
-    check_nesting(proto, path)
+    if path.is_file() and path.stat().st_size > MAX_BYTES:
+        raise _too_large(path)
+    proto = parse(path)
     _load_side_files(proto, path)
+    return from_proto(proto, path)
+
+
+def from_proto(proto: onnx.ModelProto, path: Path) -> ir.Model:
     try:
         model = ir.from_proto(proto)
         model.graph.sort()
@@ -36,19 +41,12 @@ def load_model(path: Path) -> ir.Model:
 
 def fix_shapes(model: ir.Model, shapes: Mapping[str, tuple[int, ...]]) -> list[str]:
     """Give every input a static shape, and return a note for each batch size that was assumed."""
-    inputs = {name_of(value): value for value in model.graph.inputs}
-    for name in shapes.keys() - inputs.keys():
-        raise InputError(f"The model has no input {name!r}.", f"Its inputs are: {', '.join(inputs)}.")
+    check_inputs(model, shapes)
     notes = []
-    for name, value in inputs.items():
-        if not isinstance(value.type, ir.TensorType) or value.dtype == ir.DataType.STRING:
-            raise InputError(
-                f"Input {name!r} is not a tensor of numbers.", "Export the model with tensor inputs."
-            )
-        declared = shape_of(value)
-        if name in shapes:
-            _check_shape(value, shapes[name])
-        elif value.shape is None or any(size <= 0 for size in declared[1:]):
+    for value in model.graph.inputs:
+        name = name_of(value)
+        declared = shapes.get(name) or shape_of(value)
+        if name not in shapes and (value.shape is None or any(size <= 0 for size in declared[1:])):
             sizes = [str(size) if size > 0 else "SIZE" if k else "1" for k, size in enumerate(declared)]
             example = ",".join(sizes) if value.shape else "1,3,H,W"
             raise InputError(
@@ -56,9 +54,9 @@ def fix_shapes(model: ir.Model, shapes: Mapping[str, tuple[int, ...]]) -> list[s
                 "fixed sizes.",
                 f"Give the sizes with --shape {name}={example}.",
             )
-        elif declared and declared[0] <= 0:
+        if declared and declared[0] <= 0:
             notes.append(f"Input {name!r} has a free batch size, which is now 1.")
-        fixed = list(shapes.get(name) or [max(size, 1) for size in declared])
+        fixed = [max(size, 1) for size in declared]
         check_input_size(name, fixed)
         value.shape = ir.Shape(fixed)
     # Sizes that the exporter recorded belong to the shapes that it was given.
@@ -67,6 +65,20 @@ def fix_shapes(model: ir.Model, shapes: Mapping[str, tuple[int, ...]]) -> list[s
             rank = len(value.shape or ()) if value.is_graph_output() else 0
             value.shape = ir.Shape([None] * rank) if rank else None
     return notes
+
+
+def check_inputs(model: ir.Model, shapes: Mapping[str, tuple[int, ...]]) -> None:
+    """Each input is a tensor of numbers, and each of `shapes` fits one."""
+    inputs = {name_of(value): value for value in model.graph.inputs}
+    for name in shapes.keys() - inputs.keys():
+        raise InputError(f"The model has no input {name!r}.", f"Its inputs are: {', '.join(inputs)}.")
+    for name, value in inputs.items():
+        if not isinstance(value.type, ir.TensorType) or value.dtype == ir.DataType.STRING:
+            raise InputError(
+                f"Input {name!r} is not a tensor of numbers.", "Export the model with tensor inputs."
+            )
+        if name in shapes:
+            _check_shape(value, shapes[name])
 
 
 def _drop_repeated_names(graph: ir.Graph) -> None:
@@ -90,11 +102,12 @@ def _check_shape(value: ir.Value, wanted: tuple[int, ...]) -> None:
         )
 
 
-def _parse(path: Path) -> onnx.ModelProto:
+def parse(path: Path) -> onnx.ModelProto:
+    """Without the weights that side files hold."""
     remedy = "Name an .onnx file, such as torch.onnx.export or tf2onnx writes."
     try:
-        if path.stat().st_size > MAX_BYTES:
-            raise _too_large(path)
+        if path.stat().st_size > onnx.checker.MAXIMUM_PROTOBUF:
+            raise InputError(f"{path} is not an ONNX model: one file holds at most 2 GB.", remedy)
         content = path.read_bytes()
     except OSError as error:
         raise InputError(f"Cannot read the model {path}: {error.strerror}.", remedy) from error
@@ -104,6 +117,7 @@ def _parse(path: Path) -> onnx.ModelProto:
         proto = onnx.ModelProto()
     if not (proto.graph.node and proto.graph.output and proto.opset_import):
         raise InputError(f"{path} is not an ONNX model: {_what_it_is(content)}.", remedy)
+    check_nesting(proto, path)
     return proto
 
 
@@ -132,10 +146,14 @@ def _load_side_files(proto: onnx.ModelProto, path: Path) -> None:
     try:
         onnx.load_external_data_for_model(proto, str(path.parent.absolute()))
     except (OSError, ValueError, onnx.checker.ValidationError) as error:
-        raise InputError(
-            f"{path} keeps its weights in a side file that cannot be read: {error}",
-            "Copy the side file next to the model, under the name that it was saved with.",
-        ) from error
+        raise unreadable_side_file(path, error) from error
+
+
+def unreadable_side_file(path: Path, error: Exception) -> InputError:
+    return InputError(
+        f"{path} keeps its weights in a side file that cannot be read: {error}",
+        "Copy the side file next to the model, under the name that it was saved with.",
+    )
 
 
 def _too_large(path: Path) -> InputError:

@@ -1,7 +1,7 @@
 """Where the user's model comes from: an ONNX file, or PyTorch."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
@@ -49,7 +49,9 @@ class Origin:
     def _is_factory(self) -> bool:
         return isinstance(self.model, Path) and is_factory(self.model)
 
-    def load(self, shape: Mapping[str, tuple[int, ...]]) -> tuple[ir.Model, list[str]]:
+    def load(
+        self, shape: Mapping[str, tuple[int, ...]], *, read_onnx: Callable[[Path], ir.Model] = load_model
+    ) -> tuple[ir.Model, list[str]]:
         """The model, and notes on how it was read."""
         if isinstance(self.model, Path) and not is_pytorch(self.model):
             if self.weights is not None or self.example_inputs is not None:
@@ -57,7 +59,7 @@ class Origin:
                     f"{self.model} is read as ONNX, which takes no weights or example inputs.",
                     "Leave them out, or name a PyTorch model as package.module:factory.",
                 )
-            return load_model(self.model), []
+            return read_onnx(self.model), []
         model = from_pytorch(
             self.model, weights=self.weights, shape=shape, example_inputs=self.example_inputs
         )

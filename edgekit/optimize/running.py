@@ -1,0 +1,65 @@
+"""Running a model of any size, and comparing its results with the original's."""
+
+import shutil
+import tempfile
+import weakref
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import onnx_ir as ir
+
+from edgekit.bundle import Feed
+from edgekit.data.frames import Frames
+from edgekit.errors import InputError
+from edgekit.graph.compare import largest_change
+from edgekit.graph.load import MAX_BYTES
+from edgekit.graph.session import Session
+from edgekit.optimize import files
+
+
+def session_of(model: ir.Model) -> Session:
+    """Runs each node as written, on the CPU."""
+    if files.weight_bytes(model) <= MAX_BYTES:
+        return Session(files.whole(model), frugal=True)
+    path = Path(tempfile.mkdtemp(prefix="edgekit-"), "model.onnx")
+    try:
+        files.save(model, path)
+        session = Session(path, frugal=True)
+    except BaseException:
+        shutil.rmtree(path.parent, ignore_errors=True)
+        raise
+    weakref.finalize(session, shutil.rmtree, path.parent, ignore_errors=True)  # it maps the side file
+    return session
+
+
+@dataclass(frozen=True)
+class Reference:
+    """Frames, and what a model must give for them."""
+
+    frames: Sequence[Feed]
+    results: Sequence[Feed]
+
+    @classmethod
+    def of(cls, model: ir.Model, frames: Frames, *, guessed: bool = False) -> "Reference":
+        """Frames of `guessed` sizes and values are dropped if the model refuses them."""
+        session = session_of(model)
+        if not guessed:
+            return cls(frames, [session.run(frame) for frame in frames])
+        results, refusals = {}, []
+        for index, frame in enumerate(frames):
+            try:
+                results[index] = session.run(frame)
+            except InputError as error:
+                refusals.append(error.cause)
+        if not results:
+            raise InputError(
+                f"The model takes none of the random inputs. {refusals[0]}",
+                "Give the inputs' sizes with --shape NAME=1,3,H,W, or real inputs with --data.",
+            )
+        return cls(frames.picked(list(results)), list(results.values()))
+
+    def change(self, session: Session) -> tuple[float, str]:
+        """The relative RMS change of the output that changed most on any frame, and its name."""
+        pairs = zip(self.frames, self.results, strict=True)
+        return max(largest_change([wanted], [session.run(frame)]) for frame, wanted in pairs)

@@ -1,0 +1,32 @@
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True, kw_only=True)
+class Agreement:
+    """The written file against the original, in onnxruntime on this machine's CPU."""
+
+    frames: int
+    random: bool  # false if the frames are the user's
+    change: float  # RMS, as a share of the output's own, on the worst frame
+    output: str  # the one that changed most
+    limit: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class OptimizedModel:
+    source: str
+    output: Path
+    opset: int  # read back from the file
+    bytes_before: int
+    bytes_after: int
+    check: Agreement
+    warnings: tuple[str, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class OptimizeResult:
+    output: Path
+    models: tuple[OptimizedModel, ...]
+    copied: tuple[str, ...]  # a folder's other files
+    notes: tuple[str, ...]

@@ -1,0 +1,30 @@
+from rich.console import Console
+from rich.filesize import decimal
+
+from edgekit.report.results.optimize import OptimizedModel, OptimizeResult
+from edgekit.report.terminal import labelled, show_warnings
+
+
+def render(result: OptimizeResult, console: Console) -> None:
+    for note in result.notes:
+        console.print(note)
+    for model in result.models:
+        _show_model(console, model)
+    if result.copied:
+        console.print(f"Copied {len(result.copied)} other file(s) to {result.output}.")
+
+
+def _show_model(console: Console, model: OptimizedModel) -> None:
+    sizes = f"{decimal(model.bytes_before)} to {decimal(model.bytes_after)}"
+    labelled(
+        console, "Wrote", "bold green", f"{model.output} from {model.source}: {sizes}, opset {model.opset}"
+    )
+    check = model.check
+    labelled(
+        console,
+        "Checked:",
+        "bold",
+        f"on {check.frames} {'random ' * check.random}frame(s) in onnxruntime on this CPU, {check.output} "
+        f"changed most, by {check.change:.2g} of its RMS (limit {check.limit:g}).",
+    )
+    show_warnings(console, model.warnings)
