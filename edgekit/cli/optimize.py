@@ -7,9 +7,25 @@ from edgekit.cli.common import PATH, Verb
 from edgekit.cli.options import model_options, preprocess_options
 
 
+def _states(context: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> dict[str, str]:
+    states = {source: result for source, _, result in (text.partition("=") for text in texts)}
+    if len(states) < len(texts) or not all([*states, *states.values()]):
+        raise click.BadParameter("write it as IN=OUT, such as sample=next_sample, once for each input")
+    return states
+
+
 @click.command("optimize", cls=Verb)
 @click.argument("model", type=PATH, required=False)
 @click.option("-o", "--output", type=PATH, required=True, metavar="OUT", help="An .onnx file, or a folder.")
+@click.option(
+    "--loop",
+    callback=_states,
+    multiple=True,
+    metavar="IN=OUT",
+    help="Loop, feeding OUT back as IN. Can be repeated.",
+)
+@click.option("--timestep", metavar="INPUT", help="Loop over a tensor of timesteps, which go to this input.")
+@click.option("--embed-preprocessing", is_flag=True, help="Take a PNG or JPEG file's bytes. Not for boards.")
 @click.option("--data", type=PATH, metavar="DATA", help="Frames for the checks [default: random ones].")
 @model_options
 @preprocess_options

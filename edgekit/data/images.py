@@ -44,6 +44,10 @@ def upright_size(path: Path) -> tuple[int, int]:
         return (image.height, image.width) if _orientation(image) in (5, 6, 7, 8) else image.size
 
 
+def is_turned(image: Image.Image) -> bool:
+    return _orientation(image) in _TURNS
+
+
 def check_image(path: Path) -> bool:
     """Refuse a damaged file, at a fraction of the cost of reading it. True if it has further pages."""
     with opened(path) as image:

@@ -18,16 +18,16 @@ class Editor:
         self.graph = model.graph
         self.opset = model.opset_imports[""]
         self._opsets = model.opset_imports
-        self._taken = {name_of(value) for value in (*self.graph.inputs, *self.graph.initializers.values())}
+        self._taken = {name for g in model.graphs() for name in (*map(name_of, g.inputs), *g.initializers)}
         for node in self.graph.all_nodes():
             self._taken.update([name_of(node), *map(name_of, node.outputs)])
         self._anchor: ir.Node | None = None
         self._stem = ""
         self.added: list[ir.Node] = []
 
-    def at(self, node: ir.Node | None) -> "Editor":
-        """New nodes go before `node` and are named after it; with None they go last."""
-        self._anchor, self._stem = node, "" if node is None else name_of(node)
+    def at(self, node: ir.Node | None, stem: str = "") -> "Editor":
+        """New nodes go before `node` and are named after `stem` or it; with None they go last."""
+        self._anchor, self._stem = node, stem if stem or node is None else name_of(node)
         return self
 
     def fresh(self, wanted: str) -> str:

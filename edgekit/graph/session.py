@@ -25,13 +25,23 @@ class Session:
 
     `fast` allows float fusions, though never integer kernels, and uses one thread so that
     `in_parallel` can run several frames at once. `frugal` gives memory back after each run.
+    `library` holds custom operators.
     """
 
-    def __init__(self, model: "Path | onnx.ModelProto", *, fast: bool = False, frugal: bool = False) -> None:
+    def __init__(
+        self,
+        model: "Path | onnx.ModelProto",
+        *,
+        fast: bool = False,
+        frugal: bool = False,
+        library: str | None = None,
+    ) -> None:
         options = ort.SessionOptions()
         options.log_severity_level = 4
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         options.enable_cpu_mem_arena = not (fast or frugal)  # fast results outlive their session
+        if library:
+            options.register_custom_ops_library(library)
         if fast:
             options.add_session_config_entry("session.disable_quant_qdq", "1")
             options.intra_op_num_threads = 1

@@ -6,6 +6,7 @@ from pathlib import Path
 from edgekit.recipe import Interpolation, PadPosition, PathLike, Resize, load_recipe, override
 from edgekit.report.results.optimize import OptimizeResult
 from edgekit.workflows.optimize_files import optimize_file
+from edgekit.workflows.optimize_wrapping import Wrapping
 from edgekit.workflows.optimizing import Steps
 from edgekit.workflows.origin import Model, Origin
 
@@ -16,6 +17,9 @@ def optimize(
     model: "Model | None" = None,
     *,
     output: PathLike,
+    loop: Mapping[str, str] | None = None,
+    timestep: str | None = None,
+    embed_preprocessing: bool = False,
     data: PathLike | None = None,
     shape: Mapping[str, Sequence[int]] | None = None,
     weights: PathLike | None = None,
@@ -36,6 +40,7 @@ def optimize(
     """
     recipe = load_recipe(config)
     steps = Steps(
+        wrapping=Wrapping(states=dict(loop or {}), timestep=timestep, embeds=embed_preprocessing),
         data=override(recipe.eval, data=data).data if data is not None else None,
         shape=override(recipe.compile, shape=shape).shape,
         preprocess=override(

@@ -1,6 +1,6 @@
 """One model through the steps of `optimize`, in their fixed order: fuse, fp16, loop, embed."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,10 +10,12 @@ from edgekit.errors import CheckFailed, InputError
 from edgekit.graph.compare import TOLERANCE
 from edgekit.graph.session import Session
 from edgekit.optimize import files
-from edgekit.optimize.running import Reference
+from edgekit.optimize.loop_check import LIMIT
+from edgekit.optimize.running import Reference, session_of
 from edgekit.optimize.samples import open_samples
 from edgekit.recipe import Preprocess
 from edgekit.report.results.optimize import Agreement, OptimizedModel
+from edgekit.workflows.optimize_wrapping import Wrapping
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,6 +23,7 @@ class Steps:
     data: Path | None
     shape: Mapping[str, tuple[int, ...]]
     preprocess: Preprocess
+    wrapping: Wrapping
 
 
 def optimize_model(model: ir.Model, source: str, size: int, steps: Steps, path: Path) -> OptimizedModel:
@@ -29,23 +32,41 @@ def optimize_model(model: ir.Model, source: str, size: int, steps: Steps, path: 
     warnings = list(frames.warnings)
     # A step that changes the inputs replaces `reference`; one that rounds raises `limit`.
     reference, limit = Reference.of(model, frames, guessed=steps.data is None), TOLERANCE
+    model = steps.wrapping.prepared(model, steps.shape, steps.preprocess)
+
+    random, wrapped = steps.data is None, None
+    if steps.wrapping:  # its inputs are about to change, so this is the last chance to compare
+        check = _checked(lambda: session_of(model), reference, limit, random=random)
+        wrapped = steps.wrapping.apply(model, steps.shape, steps.preprocess, reference, frames.paths)
+        warnings += wrapped.warnings
 
     written = files.save(model, path)
+    if wrapped:
+        _checked(
+            lambda: Session(path, frugal=True, library=wrapped.library),
+            wrapped.reference,
+            LIMIT,
+            random=random,
+        )
+    else:
+        check = _checked(lambda: Session(path, frugal=True), reference, limit, random=random)
     return OptimizedModel(
         source=source,
         output=path,
         opset=files.load(path).opset_imports[""],
         bytes_before=size,
         bytes_after=sum(file.stat().st_size for file in written),
-        check=_checked(path, reference, limit, random=steps.data is None),
+        check=check,
+        loop=wrapped.loop if wrapped else None,
+        embedded=wrapped.embedded if wrapped else None,
         warnings=tuple(warnings),
     )
 
 
-def _checked(path: Path, reference: Reference, limit: float, *, random: bool) -> Agreement:
+def _checked(load: Callable[[], Session], reference: Reference, limit: float, *, random: bool) -> Agreement:
     remedy = "Nothing was written. Leave out one step at a time to find the one at fault."
     try:
-        change, output = reference.change(Session(path, frugal=True))
+        change, output = reference.change(load())
     except InputError as error:
         raise CheckFailed(f"The result does not run. {error.cause}", remedy) from error
     if not change <= limit:

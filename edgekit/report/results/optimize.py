@@ -1,6 +1,9 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from edgekit.optimize.embedding import Embedded
+from edgekit.optimize.loop_check import Looped
+
 
 @dataclass(frozen=True, kw_only=True)
 class Agreement:
@@ -20,7 +23,9 @@ class OptimizedModel:
     opset: int  # read back from the file
     bytes_before: int
     bytes_after: int
-    check: Agreement
+    check: Agreement  # of the model inside, if there is a loop or embedded preprocessing
+    loop: Looped | None
+    embedded: Embedded | None
     warnings: tuple[str, ...]
 
 

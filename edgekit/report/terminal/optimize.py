@@ -3,6 +3,7 @@ from rich.filesize import decimal
 
 from edgekit.report.results.optimize import OptimizedModel, OptimizeResult
 from edgekit.report.terminal import labelled, show_warnings
+from edgekit.report.terminal.optimize_wrapping import show_embedded, show_loop
 
 
 def render(result: OptimizeResult, console: Console) -> None:
@@ -27,4 +28,8 @@ def _show_model(console: Console, model: OptimizedModel) -> None:
         f"on {check.frames} {'random ' * check.random}frame(s) in onnxruntime on this CPU, {check.output} "
         f"changed most, by {check.change:.2g} of its RMS (limit {check.limit:g}).",
     )
+    if model.loop:
+        show_loop(console, model.loop)
+    if model.embedded:
+        show_embedded(console, model.embedded)
     show_warnings(console, model.warnings)

@@ -1,0 +1,77 @@
+"""The steps of `optimize` that change a model's inputs: the loop, then the embedded preprocessing."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import onnx_ir as ir
+
+from edgekit.bundle import Feed
+from edgekit.errors import InputError
+from edgekit.graph.opset import raise_opset
+from edgekit.optimize import embedding, embedding_graph, files, loop
+from edgekit.optimize.embedding import Embedded
+from edgekit.optimize.loop_check import Looped, add_loop
+from edgekit.optimize.running import Reference
+from edgekit.recipe import Preprocess
+
+Shapes = Mapping[str, tuple[int, ...]]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Wrapped:
+    reference: Reference  # what the wrapped model must give
+    library: str | None  # of the operators that it needs
+    loop: Looped | None
+    embedded: Embedded | None
+    warnings: list[str]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Wrapping:
+    states: Mapping[str, str] = field(default_factory=dict)
+    timestep: str | None = None
+    embeds: bool = False
+
+    def __post_init__(self) -> None:
+        if self.timestep is not None and not self.states:
+            raise InputError("--timestep belongs to a loop.", "Add --loop IN=OUT, or leave it out.")
+        if self.embeds:
+            embedding.extensions_library()
+
+    def __bool__(self) -> bool:
+        return bool(self.states or self.embeds)
+
+    def prepared(self, model: ir.Model, shapes: Shapes, preprocess: Preprocess) -> ir.Model:
+        """Refuse before the slow steps, and raise an opset that is too old while ONNX still can."""
+        if self.states:
+            loop.require_loopable(model.graph, self.states, self.timestep)
+        if self.embeds:
+            embedding.image_input(model.graph, shapes, preprocess)
+        oldest = embedding_graph.OLDEST_OPSET if self.embeds else loop.OLDEST_OPSET
+        if self and model.opset_imports[""] < oldest:
+            return raise_opset(ir.from_proto(files.whole(model)))
+        return model
+
+    def apply(
+        self,
+        model: ir.Model,
+        shapes: Shapes,
+        preprocess: Preprocess,
+        reference: Reference,
+        images: Sequence[Path],
+    ) -> Wrapped:
+        looped, embedded, library, warnings = None, None, None, []
+        if self.states:
+            # Only the first of the random frames has the batch of 1 that a decoder gives.
+            frames: Sequence[Feed] = reference.frames[:1] if self.embeds else reference.frames
+            looped, reference = add_loop(model, self.states, self.timestep, frames)
+            if looped.change is None:
+                warnings.append("The step draws random numbers, so the loop was run but not compared.")
+        if self.embeds:
+            spec = embedding.image_input(model.graph, shapes, preprocess)
+            embedded, reference, more = embedding.embed(model, spec, preprocess, reference.frames[0], images)
+            library, warnings = embedding.extensions_library(), warnings + more
+        return Wrapped(
+            reference=reference, library=library, loop=looped, embedded=embedded, warnings=warnings
+        )
