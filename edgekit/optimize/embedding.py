@@ -22,8 +22,9 @@ from edgekit.optimize.embedding_graph import DOMAIN, INTERPOLATIONS, add_preproc
 from edgekit.optimize.running import Reference, session_of
 from edgekit.recipe import Preprocess
 
-LEVELS = 2  # of 255: each of two passes may round the other way
+LEVELS = 3  # of 255: the decoder and each of two passes may round the other way
 MEAN_LEVELS = 0.5
+_JPEG_LEVELS = 2  # a larger mean difference in decoding gets a warning
 _MOST_IMAGES = 16
 
 
@@ -116,7 +117,7 @@ def embed(
         content = path.read_bytes()
         mean = float(levels(content, images.read_image(path)).mean())
         jpeg_means += [mean] * content.startswith(b"\xff\xd8")
-        if mean > LEVELS:
+        if mean > _JPEG_LEVELS:
             warnings.append(
                 f"The embedded decoder and Pillow differ on {path} by {mean:.1f} levels on average."
             )
@@ -187,7 +188,7 @@ def _generated(size: tuple[int, int]) -> Iterator[tuple[str, bytes]]:
 
 def _encoded(image: Image.Image, kind: str) -> bytes:
     file = io.BytesIO()
-    image.save(file, kind, subsampling=0, compress_level=1)
+    image.save(file, kind, quality=100, subsampling=0, compress_level=1)
     return file.getvalue()
 
 
