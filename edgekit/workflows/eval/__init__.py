@@ -8,8 +8,8 @@ from typing import Literal
 from edgekit.bundle import CHECK_FRAMES, FLOAT, Bundle
 from edgekit.data.frames import open_frames
 from edgekit.errors import CheckFailed, InputError
-from edgekit.evaluate.commands import Commands
 from edgekit.evaluate.diagnosis import Diagnosis
+from edgekit.evaluate.diagnosis.commands import Commands
 from edgekit.evaluate.ladder import Climb
 from edgekit.evaluate.tasks import open_task
 from edgekit.graph.session import Session
@@ -17,8 +17,8 @@ from edgekit.recipe import BoxFormat, Layout, PathLike, Recipe, TaskName, load_r
 from edgekit.report.html.eval import reserved, write_page
 from edgekit.report.results.eval import EvalResult
 from edgekit.runtime.inference import StaleDeployment
-from edgekit.workflows.eval_places import Where, require_intact
-from edgekit.workflows.eval_result import evidence_of, result_of
+from edgekit.workflows.eval.result import evidence_of, result_of
+from edgekit.workflows.eval.where import Where, require_intact
 
 __all__ = ["EvalResult", "eval"]
 

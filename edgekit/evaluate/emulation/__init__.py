@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from edgekit.bundle import CHECK_FRAMES, LOGS, SIM, Bundle, Check, Feed
 from edgekit.data.frames import open_frames
 from edgekit.errors import EdgekitError
-from edgekit.evaluate.differences import Difference, Judge, far_off
-from edgekit.evaluate.layers import LayerReader
+from edgekit.evaluate.emulation.differences import Difference, Judge, far_off
+from edgekit.evaluate.layers.reader import LayerReader
 from edgekit.graph.session import Session
 from edgekit.progress import tracked
 from edgekit.runtime.inference import on_emulator

@@ -12,7 +12,7 @@ from typing import Any
 
 from edgekit.bundle import FLOAT, PROTOTXT, Bundle
 from edgekit.evaluate.calibrated import is_calibration
-from edgekit.evaluate.shared_layers import SharedLayer, nodes_behind
+from edgekit.evaluate.layers.shared import SharedLayer, nodes_behind
 from edgekit.recipe import CompileSettings, PathLike, Preprocess, Recipe
 from edgekit.runtime.deployments import deployed_name
 

@@ -10,8 +10,8 @@ import numpy as np
 from edgekit.bundle import FLOAT, SIM, Array, Bundle, Feed
 from edgekit.evaluate.evidence import Histogram
 from edgekit.evaluate.findings import LayerError
-from edgekit.evaluate.layers import LayerReader
-from edgekit.evaluate.shared_layers import SharedLayer, shared_layers
+from edgekit.evaluate.layers.reader import LayerReader
+from edgekit.evaluate.layers.shared import SharedLayer, shared_layers
 from edgekit.metrics import Difference
 from edgekit.progress import tracked
 

@@ -10,11 +10,11 @@ from edgekit.bundle import CHECK_FRAMES, Feed
 from edgekit.data.frames import Frames, open_frames
 from edgekit.evaluate import verdict
 from edgekit.evaluate.calibrated import Fingerprints
-from edgekit.evaluate.channel_order import gain_from_swapping
-from edgekit.evaluate.commands import Commands
+from edgekit.evaluate.diagnosis.channel_order import gain_from_swapping
+from edgekit.evaluate.diagnosis.commands import Commands
 from edgekit.evaluate.findings import LayerError, Verdict
 from edgekit.evaluate.ladder import Climb, spaced
-from edgekit.evaluate.layer_errors import Culprit, Layers
+from edgekit.evaluate.layers.errors import Culprit, Layers
 from edgekit.evaluate.tasks import Task
 from edgekit.recipe import EvalSettings
 

@@ -1,0 +1,1 @@
+"""Looking inside `sim.onnx` and `float.onnx`, one layer at a time."""
