@@ -1,4 +1,4 @@
-"""The one file that talks to TI's onnxruntime: probe, compile, infer, trace.
+"""The one file that talks to TI's onnxruntime: probe, compile, infer, trace, profile.
 
 It runs wherever that runtime is, so it needs only numpy and onnxruntime and keeps to Python 3.6.
 
@@ -11,17 +11,23 @@ import glob
 import json
 import os
 import platform
+import re
 import select
 import signal
 import subprocess
 import sys
+import tempfile
 import time
 import traceback
 from contextlib import contextmanager
-from typing import IO, Any, Dict, Iterator, List, Optional, Set, Tuple
+from functools import partial
+from typing import IO, Any, Callable, Dict, Iterator, List, Optional, Set, Tuple
 
 MARK = b"@edgekit "
 CPU = "CPUExecutionProvider"
+TIDL = "TIDLExecutionProvider"
+PLAIN_TENSOR = re.compile(r"tensor\((float|float16|double|bool|u?int(8|16|32|64))\)")
+BATCH_SECONDS = 1.0  # so that a slow model is not taken for a hung one
 Table = Dict[str, Any]
 
 
@@ -84,12 +90,74 @@ def infer(job: Table, link: Link) -> None:
     for index, frame in enumerate(link.frames()):
         if index == 0:
             session.run(names, frame)  # warm-up
-        start = time.perf_counter()
-        outputs = session.run(names, frame)
-        seconds = time.perf_counter() - start
-        spans = session.get_TI_benchmark_data() if job["provider"] != CPU else {}
-        spans = {key: int(value) for key, value in spans.items()}
-        link.reply({"seconds": seconds, "spans": spans}, dict(zip(names, outputs)))
+        outputs, timing = timed(job, session, partial(session.run, names, frame))
+        link.reply(timing, dict(zip(names, outputs)))
+
+
+def timed(job: Table, session: Any, run: Callable[[], Any]) -> Tuple[Any, Table]:
+    start = time.perf_counter()
+    outputs = run()
+    seconds = time.perf_counter() - start
+    spans = session.get_TI_benchmark_data() if job["provider"] == TIDL else {}
+    return outputs, {"seconds": seconds, "spans": {key: int(value) for key, value in spans.items()}}
+
+
+def profile(job: Table, link: Link) -> None:
+    """Run each frame up to `count` times, and reply with every run's time and the last one's outputs.
+
+    A message without a count ends onnxruntime's profiler, and gets its events.
+    """
+    with tempfile.TemporaryDirectory() as scratch:
+        session = open_session(job, link, os.path.join(scratch, "events") if job["profiler"] else None)
+        for message, frame in iter(link.receive, None):
+            if "count" in message:
+                link.reply(*repeat(job, session, frame, message))
+            else:
+                link.reply({"events": read_events(session.end_profiling())})
+
+
+def repeat(job: Table, session: Any, frame: Table, message: Table) -> Tuple[Table, Table]:
+    specs = session.get_outputs()
+    # TI's provider is timed as applications call it, and measures its own copies.
+    binding = None if job["provider"] == TIDL else bind(job, session, frame, message["types"])
+    run = partial(session.run_with_iobinding, binding) if binding else partial(session.run, None, frame)
+    runs: List[Table] = []
+    deadline = time.monotonic() + BATCH_SECONDS
+    while not runs or (len(runs) < message["count"] and time.monotonic() < deadline):
+        outputs, timing = timed(job, session, run)
+        runs.append(timing)
+    if not all(PLAIN_TENSOR.fullmatch(spec.type) for spec in specs):
+        return {"runs": runs}, {}
+    outputs = binding.copy_outputs_to_cpu() if binding else outputs
+    return {"runs": runs}, {spec.name: array for spec, array in zip(specs, outputs)}
+
+
+def bind(job: Table, session: Any, frame: Table, types: Dict[str, int]) -> Any:
+    """Inputs go to their device now, and outputs stay there. `types` has those that numpy lacks."""
+    import onnxruntime
+
+    binding = session.io_binding()
+    for name, array in frame.items():
+        if name in types:
+            value = onnxruntime.OrtValue.ortvalue_from_numpy_with_onnx_type(array, types[name])
+            binding.bind_ortvalue_input(name, value)
+        else:
+            binding.bind_cpu_input(name, array)
+    for spec in session.get_outputs():
+        binding.bind_output(spec.name, *job["device"])
+    return binding
+
+
+def read_events(path: str) -> List[Tuple[str, str, str, int, int]]:
+    """Each node's and each run's name, operator, provider, start and microseconds, as they ended."""
+    with open(path, encoding="utf-8", errors="replace") as file:
+        events = json.load(file, strict=False)
+    return [
+        (e["name"], e["args"].get("op_name", ""), e["args"].get("provider", ""), e["ts"], e["dur"])
+        for e in events
+        if (e["cat"], e["name"]) == ("Session", "model_run")
+        or (e["cat"] == "Node" and e["name"].endswith("_kernel_time"))
+    ]
 
 
 def trace(job: Table, link: Link) -> None:
@@ -144,7 +212,7 @@ def dsp_log(logger: Optional[str]) -> Iterator[None]:
         relay.wait(5)
 
 
-def open_session(job: Table, link: Link) -> Any:
+def open_session(job: Table, link: Link, events: Optional[str] = None) -> Any:
     import onnxruntime
 
     available = onnxruntime.get_available_providers()
@@ -153,8 +221,15 @@ def open_session(job: Table, link: Link) -> Any:
         sys.exit(1)
     settings = onnxruntime.SessionOptions()
     # TI's artifacts index the graph's nodes, and fusions would change how sim.onnx rounds.
-    settings.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    providers = {job["provider"]: job["options"], CPU: {}}
+    level = job.get("optimization", "ORT_DISABLE_ALL")
+    settings.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, level)
+    settings.intra_op_num_threads = job.get("threads") or 0
+    if events:
+        settings.enable_profiling, settings.profile_file_prefix = True, events
+    for library in job.get("libraries", ()):
+        settings.register_custom_ops_library(os.path.abspath(library))
+    providers = {job["provider"]: job["options"]}
+    providers.setdefault(CPU, {})
     if "artifacts" in job:
         job["options"]["artifacts_folder"] = os.path.abspath(job["artifacts"])
     session = onnxruntime.InferenceSession(
@@ -163,7 +238,8 @@ def open_session(job: Table, link: Link) -> Any:
         providers=list(providers),
         provider_options=list(providers.values()),
     )
-    link.reply({"providers": session.get_providers()})
+    told = session.get_provider_options() if job["verb"] == "profile" and job["options"] else {}
+    link.reply({"providers": session.get_providers(), "options": told.get(job["provider"], {})})
     return session
 
 
@@ -183,8 +259,9 @@ def main() -> int:
     try:
         if "folder" in job:
             os.chdir(job["folder"])
+        verbs = {"probe": probe, "compile": compile_model, "infer": infer, "trace": trace, "profile": profile}
         with dsp_log(job.get("dsp_logger")):
-            {"probe": probe, "compile": compile_model, "infer": infer, "trace": trace}[job["verb"]](job, link)
+            verbs[job["verb"]](job, link)
     except Exception as error:
         traceback.print_exc()
         kind = "import" if isinstance(error, ImportError) else "run"

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from edgekit.workflows.match import MatchResult, match
     from edgekit.workflows.optimize import OptimizeResult, optimize
     from edgekit.workflows.pack import PackResult, pack
+    from edgekit.workflows.profile import ProfileResult, profile
     from edgekit.workflows.verify import VerifyResult, verify
 
 __all__ = [
@@ -40,6 +41,7 @@ __all__ = [
     "MatchResult",
     "OptimizeResult",
     "PackResult",
+    "ProfileResult",
     "VerifyResult",
     "accept",
     "compile",
@@ -52,6 +54,7 @@ __all__ = [
     "match",
     "optimize",
     "pack",
+    "profile",
     "verify",
 ]
 

@@ -26,6 +26,7 @@ PadPosition = Literal["centre", "top-left"]
 TaskName = Literal["classify", "segment", "detect"]
 Layout = Literal["boxes-scores", "yolov5", "yolov8", "yolox", "rows"]
 BoxFormat = Literal["xyxy", "yxyx", "xywh", "cxcywh"]
+Optimization = Literal["all", "extended", "basic", "none"]
 T = TypeVar("T")
 
 _RANGES: dict[str, tuple[Callable[[float], bool], str]] = {
@@ -37,6 +38,9 @@ _RANGES: dict[str, tuple[Callable[[float], bool], str]] = {
     "pad_color": (lambda value: 0 <= value <= 255, "a pixel value from 0 to 255"),
     "crop_share": (lambda value: 0.1 <= value <= 1, "a share from 0.1 to 1, such as 0.875 for 224 of 256"),
     "confidence": (lambda value: 0 < value < 1, "a score between 0 and 1"),
+    "runs": (lambda value: value > 0, "1 or more"),
+    "warmup": (lambda value: value >= 0, "0 or more"),
+    "threads": (lambda value: 0 < value <= 1024, "a number from 1 to 1024"),
     "port": (lambda value: 0 < value < 65536, "a number from 1 to 65535"),
 }
 
@@ -95,6 +99,17 @@ class EvalSettings:
 
 
 @dataclass(frozen=True, kw_only=True)
+class ProfileSettings:
+    runs: int = 50
+    warmup: int = 5
+    threads: int | None = None
+    provider: tuple[str, ...] = ("cpu",)
+    provider_options: dict[str, Any] = field(default_factory=dict)
+    custom_ops: tuple[Path, ...] = ()
+    optimization: Optimization = "all"
+
+
+@dataclass(frozen=True, kw_only=True)
 class BoardSettings:
     host: str | None = None  # the table's name, if not given
     user: str | None = None
@@ -116,6 +131,7 @@ class Recipe:
     preprocess: Preprocess = Preprocess()
     compile: CompileSettings = field(default_factory=CompileSettings)
     eval: EvalSettings = EvalSettings()
+    profile: ProfileSettings = field(default_factory=ProfileSettings)
     boards: dict[str, BoardSettings] = field(default_factory=dict)
 
 

@@ -16,6 +16,7 @@ from edgekit.cli import (
     match,
     optimize,
     pack,
+    profile,
     verify,
 )
 
@@ -34,6 +35,7 @@ cli = click.Group(
         pack.command,
         optimize.command,
         doctor.command,
+        profile.command,
     ],
     help="Get a model onto TI's TDA4VM with its accuracy intact, and prove it.",
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},

@@ -15,7 +15,7 @@ from edgekit.runtime.board_facts import check_match, read_facts
 from edgekit.runtime.deployments import deployed_name
 from edgekit.runtime.latency import LatencySplit
 from edgekit.runtime.payload import accelerator_files, cpu_files
-from edgekit.runtime.runner import ACCELERATOR, CPU, Runner, RunnerFailed, start_runner
+from edgekit.runtime.runner import ACCELERATOR, CPU, Reply, Runner, RunnerFailed, start_runner
 from edgekit.runtime.slot import Slot
 from edgekit.runtime.toolchain import Toolchain
 from edgekit.tidl.logs import read_log
@@ -45,23 +45,30 @@ class Session:
 
     def run(self, frame: Feed) -> Inference:
         """`frame` is in the units of the user's model."""
+        reply = self.ask({}, frame)
+        return self.inference(reply.fields, reply.arrays)
+
+    def ask(self, fields: Mapping[str, Any], frame: Feed) -> Reply:
         with self._step():
-            reply = self._runner.ask({}, frame if self._cpu else self._manifest.board_feed(frame))
-        if not self._cpu and not any(key.startswith("ts:subgraph_") for key in reply.fields["spans"]):
+            return self._runner.ask(fields, frame if self._cpu else self._manifest.board_feed(frame))
+
+    def inference(self, timing: Mapping[str, Any], arrays: Feed) -> Inference:
+        """One run, from what the runner told of it."""
+        seconds, spans = timing["seconds"], timing["spans"]
+        if not self._cpu and not any(key.startswith("ts:subgraph_") for key in spans):
             raise CheckFailed(f"{self._runner.where} offloaded nothing: all ran on the CPU.", _CHECK_BUNDLE)
-        outputs = {spec.name: _shaped(reply.arrays, spec) for spec in self._manifest.outputs}
-        seconds = reply.fields["seconds"]
-        return Inference(outputs, seconds, LatencySplit.of_run(seconds, reply.fields["spans"]))
+        outputs = {spec.name: _shaped(arrays, spec) for spec in self._manifest.outputs}
+        return Inference(outputs, seconds, LatencySplit.of_run(seconds, spans))
 
     @contextmanager
-    def loaded(
-        self, folder: str, options: Mapping[str, str], dsp_logger: str | None = None
-    ) -> Iterator["Session"]:
-        job: dict[str, Any] = {"verb": "infer", "folder": folder, "options": options}
+    def loaded(self, folder: str, job: Mapping[str, Any], *, board: bool = False) -> Iterator["Session"]:
+        """`job` holds what differs from a plain run of the runner's `infer`."""
+        job = {"verb": "infer", "folder": folder, "options": {}, **job}
         if self._cpu:
             job |= {"provider": CPU, "model": SIM}
         else:
-            job |= {"provider": ACCELERATOR, "model": MODEL, "artifacts": ARTIFACTS, "dsp_logger": dsp_logger}
+            job |= {"provider": ACCELERATOR, "model": MODEL, "artifacts": ARTIFACTS}
+            job |= {"dsp_logger": _DSP_LOGGER if board else None}
         with self._step():
             providers = self._runner.ask(job).fields["providers"]
         if job["provider"] not in providers:
@@ -100,7 +107,7 @@ def on_emulator(bundle: Bundle, toolchain: Toolchain) -> Iterator[Session]:
         for name in files:
             toolchain.host.put(bundle.path / name, str(space.folder / name))
         session = Session(space.runner, bundle.manifest, cpu=False, timeout=_EMULATOR_SECONDS)
-        with session.loaded(str(space.folder), {"tidl_tools_path": str(space.tools)}):
+        with session.loaded(str(space.folder), {"options": {"tidl_tools_path": str(space.tools)}}):
             yield session
 
 
@@ -121,7 +128,7 @@ def on_board(
             )
         with start_runner(slot.host, [board.python]) as runner:
             session = Session(runner, bundle.manifest, cpu=cpu, timeout=board.timeout)
-            with session.loaded(slot.folder, {}, _DSP_LOGGER):
+            with session.loaded(slot.folder, {}, board=True):
                 yield session
 
 

@@ -18,12 +18,16 @@ def accelerator_files(bundle: Bundle) -> dict[str, str]:
     return _intact(bundle, [MODEL, *(name for name in listed if name.startswith(f"{ARTIFACTS}/"))])
 
 
+def simulator_files(bundle: Bundle) -> dict[str, str]:
+    if SIM not in bundle.manifest.files:
+        raise CheckFailed(f"{bundle.path} has no {SIM} for a CPU to run.", "Compile with --method static.")
+    return _intact(bundle, [SIM])
+
+
 def cpu_files(bundle: Bundle) -> dict[str, str]:
     import onnx
 
-    if SIM not in bundle.manifest.files:
-        raise CheckFailed(f"{bundle.path} has no {SIM} for --cpu to run.", "Compile with --method static.")
-    hashes, sdk = _intact(bundle, [SIM]), find_sdk(bundle.manifest.sdk)
+    hashes, sdk = simulator_files(bundle), find_sdk(bundle.manifest.sdk)
     imports = onnx.load(bundle.path / SIM, load_external_data=False).opset_import
     opset = max((entry.version for entry in imports if entry.domain in ("", "ai.onnx")), default=0)
     if opset > sdk.max_opset:

@@ -34,6 +34,12 @@ class RunnerFailed(EnvironmentFault):
     """The runner crashed, or onnxruntime raised an error."""
 
 
+class RuntimeRaised(RunnerFailed):
+    """onnxruntime raised an error, whose words are `reason`."""
+
+    reason: str
+
+
 @dataclass(frozen=True)
 class Reply:
     fields: dict[str, Any]
@@ -63,7 +69,11 @@ class Runner:
             raise EnvironmentFault(f"{self.where} has no {fields['provider']}: {error}.", _SETUP_REMEDY)
         if kind == "import":
             raise EnvironmentFault(f"{self.where} cannot load its runtime: {error}.", _SETUP_REMEDY)
-        raise RunnerFailed(f"{self.where} failed: {error}.", "Check that its SDK is the one given to --sdk.")
+        raised = RuntimeRaised(
+            f"{self.where} failed: {error}.", "Check that its SDK is the one given to --sdk."
+        )
+        raised.reason = error
+        raise raised
 
     def finish(self) -> None:
         if self.process.wait():

@@ -1,19 +1,12 @@
-"""Fills a template, and puts the page in place whole."""
+"""Fills a template."""
 
 import math
-import os
-import secrets
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping
 from datetime import UTC, datetime
-from pathlib import Path
 
 import jinja2
 
-from edgekit.errors import InputError
 from edgekit.report.html import charts
-
-_ELSEWHERE = "Give --html a file in a folder that you can write to, such as report.html."
 
 
 def number(value: float) -> str:
@@ -63,35 +56,3 @@ def render(template: str, values: Mapping[str, object]) -> str:
     environment.filters |= {style.__name__: style for style in styles}
     environment.globals |= {"charts": charts, "written": f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC"}
     return environment.get_template(template).render(values)
-
-
-def require_writable(path: Path) -> None:
-    """For use before a long run."""
-    with _draft(path) as draft:
-        if path.is_dir():
-            raise InputError(f"Cannot write {path}: it is a folder.", _ELSEWHERE)
-        # `--html model.onnx` is a slip.
-        if path.exists() and (path.suffix.lower() not in (".html", ".htm") or not path.is_file()):
-            raise InputError(f"{path} exists, and is not an .html file.", _ELSEWHERE)
-        if path.exists() and not os.access(path, os.W_OK):
-            raise InputError(f"Cannot write {path}: it is read-only.", _ELSEWHERE)
-        draft.touch()
-
-
-def write_whole(path: Path, page: str) -> None:
-    with _draft(path) as draft:
-        # A file's name need not be valid Unicode.
-        draft.write_text(page, encoding="utf-8", errors="backslashreplace")
-        draft.replace(path.resolve())
-
-
-@contextmanager
-def _draft(path: Path) -> Iterator[Path]:
-    draft = path.resolve().parent / f".edgekit-{secrets.token_hex(4)}.html"
-    try:
-        yield draft
-    except OSError as error:
-        raise InputError(f"Cannot write {path}: {error.strerror}.", _ELSEWHERE) from error
-    finally:
-        with suppress(OSError):
-            draft.unlink()

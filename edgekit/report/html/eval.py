@@ -11,8 +11,9 @@ import numpy as np
 from edgekit.bundle import Bundle, CpuNode
 from edgekit.errors import CheckFailed, EnvironmentFault, InputError
 from edgekit.evaluate.evidence import Evidence
+from edgekit.report.files import require_writable, write_whole
 from edgekit.report.html import frames
-from edgekit.report.html.document import render, require_writable, write_whole
+from edgekit.report.html.document import render
 from edgekit.report.html.privacy import without_folders
 from edgekit.report.results.eval import EvalResult
 

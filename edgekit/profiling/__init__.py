@@ -1,0 +1,1 @@
+"""Latency and time by operator, on this machine or a board."""
