@@ -16,6 +16,7 @@ from edgekit.errors import InputError
 from edgekit.recipe import Preprocess
 
 _LITTER = frozenset({"__MACOSX", "@eaDir", "$RECYCLE.BIN"})  # folders of thumbnails and deleted files
+_LOOKED_AT = 8  # images, to tell how many bits a set uses
 _SOURCES = "Name a folder of images (PNG, JPEG, BMP, TIFF or WebP), an .npy, an .npz, or a folder of arrays."
 
 
@@ -85,8 +86,8 @@ def open_frames(source: Path, inputs: Sequence[TensorSpec], preprocess: Preproce
     return frames
 
 
-def walk(folder: Path, ancestors: tuple[Path, ...] = ()) -> Iterator[Path]:
-    """Visible files, in the same order on every system. Links are followed, but not in circles."""
+def walk(folder: Path, ancestors: tuple[Path, ...] = (), *, hidden: bool = False) -> Iterator[Path]:
+    """Files, in the same order on every system. Links are followed, but not in circles."""
     if (real := folder.resolve()) in ancestors:
         return
     try:
@@ -95,8 +96,8 @@ def walk(folder: Path, ancestors: tuple[Path, ...] = ()) -> Iterator[Path]:
         )
     except OSError as error:
         raise InputError(f"Cannot list {folder}: {error.strerror}.", "Check its permissions.") from error
-    for path in (folder / name for name in names if not name.startswith(".") and name not in _LITTER):
-        yield from walk(path, (*ancestors, real)) if path.is_dir() else [path]
+    for path in (folder / name for name in names if hidden or not (name.startswith(".") or name in _LITTER)):
+        yield from walk(path, (*ancestors, real), hidden=hidden) if path.is_dir() else [path]
 
 
 def _from_images(files: dict[str, Path], inputs: Sequence[TensorSpec], preprocess: Preprocess) -> Frames:
@@ -122,6 +123,11 @@ def _from_images(files: dict[str, Path], inputs: Sequence[TensorSpec], preproces
         paged = list(compress(files, pool.map(images.check_image, paths)))
     if paged:
         warnings.append(f"Only the first page is used of {len(paged)} image(s), such as {paged[0]}.")
+    if all(map(images.underfills_16_bits, paths[:: 1 + len(paths) // _LOOKED_AT])):
+        warnings.append(
+            f"The 16-bit images, such as {next(iter(files))}, use at most 14 of their bits. Only the high "
+            "byte is read, so they come out dark. Scale them to 16 bits, or save them as an .npy."
+        )
     return Frames(list(files), list(map(reader, paths)), adapters, warnings, paths)
 
 

@@ -37,7 +37,12 @@ def is_pytorch(model: object) -> bool:
 
 
 def from_pytorch(
-    model: object, *, weights: Path | None = None, shape: Shapes | None = None, example_inputs: object = None
+    model: object,
+    *,
+    weights: Path | None = None,
+    shape: Shapes | None = None,
+    example_inputs: object = None,
+    opset: int | None = None,
 ) -> ir.Model:
     """The ONNX form of an nn.Module, an exported program, or a Path: `x.pt2` or `package.module:factory`.
 
@@ -55,12 +60,14 @@ def from_pytorch(
     with _quiet():
         if isinstance(model, Path) and is_factory(model):
             with _importable(model.parent):  # forward() may import too
-                return _export(_build(model.name), weights, shape or {}, example_inputs)
+                return _export(_build(model.name), weights, shape or {}, example_inputs, opset)
         found = read_program(model) if isinstance(model, Path) else model
-        return _export(found, weights, shape or {}, example_inputs)
+        return _export(found, weights, shape or {}, example_inputs, opset)
 
 
-def _export(model: Any, weights: Path | None, shape: Shapes, example_inputs: object) -> ir.Model:
+def _export(
+    model: Any, weights: Path | None, shape: Shapes, example_inputs: object, opset: int | None
+) -> ir.Model:
     import torch
 
     from edgekit.graph.torch_files import load_weights
@@ -72,7 +79,7 @@ def _export(model: Any, weights: Path | None, shape: Shapes, example_inputs: obj
         if not model.example_inputs:
             raise InputError("The program has no example inputs.", "Export it again, and keep them.")
         args, kwargs = model.example_inputs
-        return _checked(model, model.module(), args, kwargs, names=None)
+        return _checked(model, model.module(), args, kwargs, None, opset)
     if not isinstance(model, torch.nn.Module):
         raise InputError(
             f"The model is a {type(model).__name__}, not a torch.nn.Module.",
@@ -84,14 +91,18 @@ def _export(model: Any, weights: Path | None, shape: Shapes, example_inputs: obj
         load_weights(module, weights)
     if example_inputs is None:
         inputs = _random_inputs(module, shape)
-        return _checked(module, module, tuple(inputs.values()), {}, names=list(inputs))
+        return _checked(module, module, tuple(inputs.values()), {}, list(inputs), opset)
     given = torch.utils._pytree.tree_map_only(torch.Tensor, lambda x: x.detach().cpu(), example_inputs)
     if isinstance(given, Mapping):
-        return _checked(module, module, (), dict(given), names=None)
-    return _checked(module, module, tuple(given) if isinstance(given, tuple | list) else (given,), {}, None)
+        return _checked(module, module, (), dict(given), None, opset)
+    return _checked(
+        module, module, tuple(given) if isinstance(given, tuple | list) else (given,), {}, None, opset
+    )
 
 
-def _checked(model: Any, forward: Any, args: Any, kwargs: Any, names: list[str] | None) -> ir.Model:
+def _checked(
+    model: Any, forward: Any, args: Any, kwargs: Any, names: list[str] | None, opset: int | None
+) -> ir.Model:
     import torch
     from torch.utils import _pytree as tree
 
@@ -119,6 +130,7 @@ def _checked(model: Any, forward: Any, args: Any, kwargs: Any, names: list[str] 
                 kwargs=kwargs,
                 input_names=names,
                 output_names=outputs,
+                opset_version=opset,
                 dynamo=True,
                 verbose=False,
             )

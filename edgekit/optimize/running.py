@@ -10,16 +10,29 @@ from pathlib import Path
 import onnx_ir as ir
 
 from edgekit.bundle import Feed
-from edgekit.data.frames import Frames
 from edgekit.errors import InputError
 from edgekit.graph.compare import largest_change
 from edgekit.graph.load import MAX_BYTES
+from edgekit.graph.nodes import op_of
 from edgekit.graph.session import Session
 from edgekit.optimize import files
 
+_RANDOM = {
+    "RandomNormal",
+    "RandomNormalLike",
+    "RandomUniform",
+    "RandomUniformLike",
+    "Bernoulli",
+    "Multinomial",
+}
+
 
 def session_of(model: ir.Model) -> Session:
-    """Runs each node as written, on the CPU."""
+    """Runs each node as written, on the CPU. Every new session draws the same random numbers."""
+    if unseeded(model):
+        model = model.clone()
+        for seed, node in enumerate(unseeded(model)):
+            node.attributes.add(ir.AttrFloat32("seed", float(seed)))
     if files.weight_bytes(model) <= MAX_BYTES:
         return Session(files.whole(model), frugal=True)
     path = Path(tempfile.mkdtemp(prefix="edgekit-"), "model.onnx")
@@ -33,6 +46,10 @@ def session_of(model: ir.Model) -> Session:
     return session
 
 
+def unseeded(model: ir.Model) -> list[ir.Node]:
+    return [n for n in model.graph.all_nodes() if op_of(n) in _RANDOM and "seed" not in n.attributes]
+
+
 @dataclass(frozen=True)
 class Reference:
     """Frames, and what a model must give for them."""
@@ -41,15 +58,16 @@ class Reference:
     results: Sequence[Feed]
 
     @classmethod
-    def of(cls, model: ir.Model, frames: Frames, *, guessed: bool = False) -> "Reference":
+    def of(cls, model: ir.Model, frames: Sequence[Feed], *, guessed: bool = False) -> "Reference":
         """Frames of `guessed` sizes and values are dropped if the model refuses them."""
         session = session_of(model)
         if not guessed:
             return cls(frames, [session.run(frame) for frame in frames])
-        results, refusals = {}, []
-        for index, frame in enumerate(frames):
+        taken, results, refusals = [], [], []
+        for frame in frames:
             try:
-                results[index] = session.run(frame)
+                results.append(session.run(frame))
+                taken.append(frame)
             except InputError as error:
                 refusals.append(error.cause)
         if not results:
@@ -57,7 +75,8 @@ class Reference:
                 f"The model takes none of the random inputs. {refusals[0]}",
                 "Give the inputs' sizes with --shape NAME=1,3,H,W, or real inputs with --data.",
             )
-        return cls(frames.picked(list(results)), list(results.values()))
+        # A refused frame may have used up random numbers.
+        return cls.of(model, taken) if refusals and unseeded(model) else cls(taken, results)
 
     def change(self, session: Session) -> tuple[float, str]:
         """The relative RMS change of the output that changed most on any frame, and its name."""

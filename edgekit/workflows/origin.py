@@ -50,7 +50,11 @@ class Origin:
         return isinstance(self.model, Path) and is_factory(self.model)
 
     def load(
-        self, shape: Mapping[str, tuple[int, ...]], *, read_onnx: Callable[[Path], ir.Model] = load_model
+        self,
+        shape: Mapping[str, tuple[int, ...]],
+        *,
+        read_onnx: Callable[[Path], ir.Model] = load_model,
+        opset: int | None = None,
     ) -> tuple[ir.Model, list[str]]:
         """The model, and notes on how it was read."""
         if isinstance(self.model, Path) and not is_pytorch(self.model):
@@ -61,7 +65,7 @@ class Origin:
                 )
             return read_onnx(self.model), []
         model = from_pytorch(
-            self.model, weights=self.weights, shape=shape, example_inputs=self.example_inputs
+            self.model, weights=self.weights, shape=shape, example_inputs=self.example_inputs, opset=opset
         )
         notes = [
             f"Exported from PyTorch at opset {model.opset_imports['']}, and checked against its results."
