@@ -1,0 +1,1 @@
+"""Conversion to fp16, judged with true fp16 rounding."""

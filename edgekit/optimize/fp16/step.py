@@ -1,0 +1,154 @@
+"""The fp16 step: keep what cannot be halved, convert the rest, and search if that is not good enough."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import onnx_ir as ir
+
+from edgekit.bundle import Feed
+from edgekit.errors import CheckFailed, InputError
+from edgekit.graph.compare import TOLERANCE
+from edgekit.graph.nodes import name_of
+from edgekit.optimize.fp16 import constants, hazards
+from edgekit.optimize.fp16.conversion import Converter, prepared
+from edgekit.optimize.fp16.judge import Errors, errors
+from edgekit.optimize.fp16.ranges import peaks
+from edgekit.optimize.fp16.request import Fp16Request
+from edgekit.optimize.fp16.search import culprits
+from edgekit.optimize.running import Reference, session_of
+from edgekit.progress import announce
+
+MOST_CHANGE = 0.05  # of an output's RMS, without a tolerance; sound conversions give about 0.002
+_NODE_COST = 1024  # keeping a node in float32 weighs as much as this many bytes of weights
+
+
+@dataclass(frozen=True)
+class KeptNode:
+    name: str
+    op: str
+    reason: str  # blocked, normalisation, sizes, constant, range or error
+
+
+@dataclass(frozen=True, kw_only=True)
+class Halved:
+    nodes: int  # now in fp16
+    kept: tuple[KeptNode, ...]  # have an fp16 form, and stay float32
+    clamped: tuple[str, ...]  # masks and guards against zero that were brought into range
+    half_io: bool
+    max_abs: float  # this and `change` are simulated, with true fp16 rounding
+    change: float
+    tolerance: float | None
+    trials: int
+
+
+def halve(model: ir.Model, request: Fp16Request, reference: Reference) -> tuple[ir.Model, Halved, Reference]:
+    """The converted model, what was found, and the reference with inputs of the types that it takes."""
+    request.require_names(model)
+    model, clamped = _clamped(prepared(model), reference)
+    converter = Converter(model, half_io=request.half_io)
+    if not converter.operands:
+        raise InputError("The model has no float32 node with an fp16 form.", "Leave out --fp16.")
+    reasons = _hazards(model, request, reference)
+    if request.half_io:
+        reference = Reference([_half(frame) for frame in reference.frames], reference.results)
+    nodes = {name_of(node): node for node in model.graph.all_nodes() if node.name in converter.operands}
+    trials = _Trials(converter, reference, request.tolerance)
+    halved = trials.narrow({name: node for name, node in nodes.items() if name not in reasons})
+    findings = Halved(
+        nodes=len(halved),
+        kept=tuple(
+            KeptNode(name, node.op_type, reasons.get(name, "error"))
+            for name, node in nodes.items()
+            if name not in halved
+        ),
+        clamped=tuple(clamped),
+        half_io=request.half_io,
+        max_abs=max(frame.max_abs for frame in trials.latest),
+        change=max(frame.change for frame in trials.latest),
+        tolerance=request.tolerance,
+        trials=trials.count,
+    )
+    return converter.convert(halved), findings, reference
+
+
+def _clamped(model: ir.Model, reference: Reference) -> tuple[ir.Model, list[str]]:
+    """Only if that leaves the float32 results alone."""
+    copy = model.clone()
+    names = constants.clamp(copy, staying=set(hazards.normalisations(copy)))
+    return (copy, names) if names and reference.change(session_of(copy))[0] <= TOLERANCE else (model, [])
+
+
+def _hazards(model: ir.Model, request: Fp16Request, reference: Reference) -> dict[str, str]:
+    found = {
+        "blocked": request.blocked(model),
+        "normalisation": hazards.normalisations(model),
+        "sizes": hazards.size_arithmetic(model),
+        "constant": hazards.around(constants.unfit(model)),
+        "range": hazards.around(hazards.overflowing(peaks(model, reference.frames))),
+    }
+    return {name_of(node): reason for reason in reversed(found) for node in found[reason]}
+
+
+def _half(frame: Feed) -> Feed:
+    with np.errstate(over="ignore"):
+        return {name: x.astype(np.float16) if x.dtype == np.float32 else x for name, x in frame.items()}
+
+
+class _Trials:
+    def __init__(self, converter: Converter, reference: Reference, tolerance: float | None) -> None:
+        self._converter, self._reference, self._tolerance = converter, reference, tolerance
+        self._limit = tolerance or MOST_CHANGE
+        self.count = 0
+        self.latest: list[Errors] = []  # of every frame
+
+    def narrow(self, nodes: dict[str, ir.Node]) -> list[str]:
+        """Those of `nodes` that may be fp16. The search uses the worst frames, and the verdict all."""
+        halved, hard_frames = list(nodes), []
+        layers = {name for name, node in nodes.items() if hazards.is_layer(node)}
+        costs = {name: _NODE_COST + _weight_bytes(node) for name, node in nodes.items()}
+        while True:
+            self.latest = self._errors(frozenset(halved), list(range(len(self._reference.frames))))
+            scores = [self._score(frame) for frame in self.latest]
+            if max(scores) <= self._limit:
+                return halved
+            hard_frames.append(scores.index(max(scores)))
+            error = partial(self._error, hard_frames)
+            if len(hard_frames) == 1:
+                first = max(scores)
+                announce(f"fp16 gives {self._worded(first)}; searching for nodes to keep in float32.")
+            kept = set(halved)
+            if error(frozenset()) <= self._limit:
+                groups = [[name for name in halved if (name in layers) == wanted] for wanted in (False, True)]
+                kept = culprits(groups, costs, error, self._limit)
+            halved = [name for name in halved if name not in kept]
+            if not kept or not halved or (layers and layers.isdisjoint(halved)):
+                raise self._failure(first)
+
+    def _error(self, frames: list[int], halved: frozenset[str]) -> float:
+        return max(map(self._score, self._errors(halved, frames)))
+
+    def _errors(self, halved: frozenset[str], frames: list[int]) -> list[Errors]:
+        self.count += 1
+        return errors(self._converter.convert(halved), self._reference, frames)
+
+    def _score(self, found: Errors) -> float:
+        return found.change if self._tolerance is None else found.max_abs
+
+    def _worded(self, score: float) -> str:
+        if score == np.inf:
+            return "NaN, infinity or another shape in an output"
+        if self._tolerance is None:
+            return f"a change of {score:.2g} of an output's RMS, over {self._limit:g}"
+        return f"a difference of {score:.3g}, over the tolerance of {self._limit:g}"
+
+    def _failure(self, score: float) -> CheckFailed:
+        return CheckFailed(
+            f"With true rounding, fp16 gives {self._worded(score)}. "
+            "No choice of nodes was found that mends this and leaves any layer in fp16.",
+            "Nothing was written. Give a larger --tolerance with --data, or leave out --fp16-io or --fp16.",
+        )
+
+
+def _weight_bytes(node: ir.Node) -> int:
+    return sum(v.const_value.nbytes for v in node.inputs if v is not None and v.const_value is not None)
