@@ -15,7 +15,7 @@ from edgekit.profiling.operators import Event
 from edgekit.profiling.setups import Setup
 from edgekit.runtime.inference import Inference, Session
 from edgekit.runtime.runner import Reply, Runner, RunnerFailed, RuntimeRaised
-from edgekit.tidl.logs import read_log
+from edgekit.tidl.logs import failures_in
 
 _ERROR_LINE = re.compile(r"\[[EF]:onnxruntime[^\x1b\n]*")
 _ERROR_PREFIX = re.compile(r"^.*?\[ONNXRuntimeError\] : \d+ : \w+ : ")
@@ -112,4 +112,4 @@ def _explained(machine: Machine, name: str, setup: Setup) -> Iterator[None]:
 
 def _logged_errors(runner: Runner) -> str:
     log = runner.process.log
-    return " ".join([*_ERROR_LINE.findall(log), *read_log(log).failures][:3])
+    return " ".join([*_ERROR_LINE.findall(log), *failures_in(log)][:3])

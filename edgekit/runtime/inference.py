@@ -18,7 +18,7 @@ from edgekit.runtime.payload import accelerator_files, cpu_files
 from edgekit.runtime.runner import ACCELERATOR, CPU, Reply, Runner, RunnerFailed, start_runner
 from edgekit.runtime.slot import Slot
 from edgekit.runtime.toolchain import Toolchain
-from edgekit.tidl.logs import read_log
+from edgekit.tidl.logs import failures_in
 
 _DSP_LOGGER = "/opt/vision_apps/vx_app_arm_remote_log.out"
 _EMULATOR_SECONDS = 3600.0  # it can take minutes over a frame
@@ -92,7 +92,7 @@ class Session:
         self._check_log(log[start : self._log_read])
 
     def _check_log(self, text: str) -> None:
-        if failures := read_log(text).failures:
+        if failures := failures_in(text):
             raise CheckFailed(
                 f"{self._runner.where} logged an error: {' '.join(failures[:3])}",
                 f"The bundle is for SDK {self._manifest.sdk}: check that the same one runs there. "

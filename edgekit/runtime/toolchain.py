@@ -17,7 +17,7 @@ from edgekit.runtime.installation import Installation, reach
 from edgekit.runtime.runner import ACCELERATOR, COMPILER, Runner
 from edgekit.runtime.toolchain_checks import examine
 from edgekit.targets import Sdk
-from edgekit.tidl.logs import read_log
+from edgekit.tidl.logs import failures_in
 from edgekit.tidl.options import PROTOTXT
 
 _DIAGNOSTICS = ("artifacts/tempDir/*paramDebug.csv", "artifacts/tempDir/*layer_info.txt")
@@ -161,7 +161,7 @@ def _run_compiler(
             f"TI's compiler did not finish within {timeout:g} s and was stopped.",
             "Raise `timeout` under [compile] in edgekit.toml, or use fewer frames.",
         ) from error
-    failures = "; ".join(read_log(space.runner.process.log).failures[:3])
+    failures = "; ".join(failures_in(space.runner.process.log)[:3])
     remedy = "Check that the tools are of the release given to --sdk."
     if not accelerated:
         raise CheckFailed(f"TI's compiler fell back to the CPU: {failures or 'it gave no reason'}", remedy)

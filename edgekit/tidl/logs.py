@@ -1,7 +1,6 @@
 """What TIDL's output says. TI's tools can end normally after failing, so the exit code is not enough."""
 
 import re
-from dataclasses import dataclass
 
 _FAILURES = {
     "onnxruntime fell back to the CPU": r"EP Error|Falling back to|is not in available provider names",
@@ -29,40 +28,17 @@ _OFFLOAD = (
     re.compile(r"subgraphs created are *: *(\d+),[ -]*Offloaded Nodes - (\d+), Total Nodes - (\d+)"),
     re.compile(r"umber of subgraphs: *(\d+) *, *(\d+) nodes delegated out of (\d+) nodes"),
 )
-# Either comes once per subgraph. "ALL MODEL CHECK PASSED" proves nothing: the float import prints it too.
-_SUBGRAPH_DONE = ("successful memory allocation", "subgraph compiled successfully")
 _LONGEST_QUOTE = 300
 
 
-@dataclass(frozen=True, kw_only=True)
-class LogReport:
-    """A count is None where the log does not tell. No failure in a log is no proof of success."""
-
-    failures: tuple[str, ...]  # one per kind, quoting the first line that shows it
-    subgraphs: int | None
-    offloaded_nodes: int | None
-    total_nodes: int | None
-    compile_finished: bool
-
-
-def read_log(text: str) -> LogReport:
-    text = _COLOUR.sub("", text)
+def failures_in(log: str) -> list[str]:
+    """One per kind, quoting the first line that shows it. That there is none is no proof of success."""
     failures: dict[str, str] = {}
-    counts = None
-    for line in text.splitlines():
+    for line in _COLOUR.sub("", log).splitlines():
         meaning = next((meaning for meaning, pattern in _PATTERNS.items() if pattern.search(line)), None)
-        if offload := next(filter(None, (pattern.search(line) for pattern in _OFFLOAD)), None):
-            counts = tuple(map(int, offload.groups()))
-            if 0 in counts:
-                meaning = "Nothing runs on the accelerator"
+        offload = next(filter(None, (pattern.search(line) for pattern in _OFFLOAD)), None)
+        if offload and 0 in map(int, offload.groups()):
+            meaning = "Nothing runs on the accelerator"
         if meaning:
             failures.setdefault(meaning, f'{meaning}: "{line.strip()[:_LONGEST_QUOTE]}".')
-    subgraphs, offloaded, total = counts or (None, None, None)
-    compiled = max(text.lower().count(mark) for mark in _SUBGRAPH_DONE)
-    return LogReport(
-        failures=tuple(failures.values()),
-        subgraphs=subgraphs,
-        offloaded_nodes=offloaded,
-        total_nodes=total,
-        compile_finished=not failures and compiled >= (subgraphs or 1),
-    )
+    return list(failures.values())
