@@ -2,7 +2,6 @@
 
 import numpy as np
 import onnx
-import onnx.inliner
 import onnx_ir as ir
 from onnx.defs import OpSchema
 

@@ -37,6 +37,10 @@ class Calibration:
             int(options.get("advanced_options:calibration_iterations", "50")),
         )
 
+    @property
+    def adjusts_parameters(self) -> bool:
+        return self.trims_activations or self.clips_weights or self.moves_biases
+
     def bias_rate(self, index: int) -> float:
         """The share of a channel's error in the mean that a pass adds to its bias."""
         slow = self.passes // _WARM_UP

@@ -90,7 +90,7 @@ def import_model(model: ir.Model, options: Mapping[str, str], frames: Sequence[F
     calibrated = [layer for layer in network.layers if is_calibrated(layer)]
     passes = Passes(network, frames, calibration)
     ranges = passes.in_float(calibrated)
-    if not keys.adjusts_parameters(options):
+    if not calibration.adjusts_parameters:
         if inner := [layer for layer in calibrated if layer.kind is not Kind.INPUT]:
             imported = fix_all(ranges)
             ranges = ranges | passes.as_stored(imported.draft(), imported.fixed, inner, [])[0]

@@ -46,14 +46,3 @@ def caps_weights(options: Mapping[str, str]) -> bool:
     """Whether TIDL lowers scales to make biases fit."""
     level = options.get("accuracy_level", "1")
     return options.get(BIAS_CLIPPING, "0") == "0" if level == "9" else level != "0"
-
-
-def adjusts_parameters(options: Mapping[str, str]) -> bool:
-    """Whether TIDL trims outliers or moves biases, as `calibration.py` describes."""
-    level = options.get("accuracy_level", "1")
-    keys = ("activation_clipping", "weight_clipping", "bias_calibration")
-    return (
-        any(options.get(f"advanced_options:{key}", "1") != "0" for key in keys)
-        if level == "9"
-        else level != "0"
-    )

@@ -8,8 +8,8 @@ import onnx
 
 from edgekit.bundle import PixelAdapter, TensorSpec
 from edgekit.graph.draft import Draft
-from edgekit.tidl import options as keys
 from edgekit.tidl.arithmetic import FixedLayer, is_calibrated, to_grid
+from edgekit.tidl.calibration import Calibration
 from edgekit.tidl.importer import Imported
 from edgekit.tidl.layers import Kind
 from edgekit.tidl.precision import NARROW
@@ -76,7 +76,7 @@ def parameter_errors(imported: Imported) -> dict[str, float]:
 
 def approximations(imported: Imported, options: Mapping[str, str]) -> dict[str, str]:
     """The layers where the chip may differ from `sim.onnx`, each with the cause and the tolerance."""
-    if keys.adjusts_parameters(options):
+    if Calibration.of(options).adjusts_parameters:
         return {"*": "in TIDL's own calibration one rounding can halve a scale; no tolerance is promised"}
     return {
         name: f"{cause}; within {steps} step{'s' * (steps > 1)}"
