@@ -9,6 +9,7 @@ from edgekit.errors import InputError
 from edgekit.graph.clean import clean
 from edgekit.graph.editor import Editor
 from edgekit.graph.nodes import attribute, data, name_of, op_of, reads, shape_of, variables
+from edgekit.shell import quoted
 from edgekit.targets import Sdk
 
 _MOST_CLASSES = 256
@@ -120,7 +121,7 @@ def _require_channels_first(output: ir.Value) -> None:
                 return
             raise InputError(
                 f"Output {output.name!r} has its classes last, and TIDL's ArgMax needs them on axis 1.",
-                f"End the model before its Transpose: add --cut {data(node).name}.",
+                f"End the model before its Transpose: add --cut {quoted(name_of(data(node)))}.",
             )
         node = variables(node)[0].producer()
 

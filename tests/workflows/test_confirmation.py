@@ -3,6 +3,8 @@
 import glob
 import json
 import os
+import re
+import shlex
 import sys
 import zipfile
 from pathlib import Path
@@ -64,6 +66,24 @@ def blamed(result):
 
 def message(result, name):
     return next(check["message"] for check in result["checks"] if check["name"] == name)
+
+
+@pytest.mark.parametrize("name", ["Jo's $net; 1", "-net"])
+def test_the_printed_commands_work_whatever_the_bundle_is_called(compile_with, name):
+    shown = compile_with(CHAIN, f"--output={name}", floors=["second"], code=1)["shown"]
+    assert not [line for line in shown.splitlines() if line.endswith(" ")]
+    measure, accept = (shlex.split(command) for command in re.findall("`edgekit (.*?)`", shown)[-2:])
+    assert edgekit(*measure)["on"] == "emulator"
+    deploy = shlex.split(edgekit(*accept)["shown"].partition("Next: edgekit ")[2])
+    assert deploy[0] == "deploy"
+    assert edgekit("verify", deploy[1])["path"] == name
+
+
+def test_a_cast_of_class_numbers_to_float_is_planned_where_it_runs(compile_with):
+    text = CHAIN.replace("[1,4,2,2]", "[1,1,2,2]").replace(
+        "y = Conv(pooled, wc)", "c = Conv(pooled, wc) m = ArgMax<axis=1>(c) y = Cast<to=1>(m)"
+    )
+    assert [node["op"] for node in compile_with(text)["offload"]["cpu_nodes"]] == ["Cast"]
 
 
 def test_a_mismatch_waits_beside_the_last_good_bundle_until_it_is_accepted(compile_with):

@@ -37,7 +37,10 @@ def show_table(console: Console, header: Sequence[str], rows: Iterable[Sequence[
         table.add_column(title, overflow="fold")
     for row in rows:
         table.add_row(*map(Text, row))
-    console.print(table, soft_wrap=False)
+    for segments in console.render_lines(table, pad=False):
+        line = Text.assemble(*((segment.text, segment.style or "") for segment in segments))
+        line.rstrip()  # rich pads the last column too
+        console.print(line)
 
 
 def _console(stream: TextIO) -> Console:

@@ -2,6 +2,7 @@ from rich.console import Console
 
 from edgekit.report.results.accept import AcceptResult
 from edgekit.report.terminal import labelled
+from edgekit.shell import quoted
 
 
 def render(result: AcceptResult, console: Console) -> None:
@@ -12,5 +13,5 @@ def render(result: AcceptResult, console: Console) -> None:
         "In place:",
         "bold",
         f"{result.bundle}. Judge it on the emulator or a board, since the simulation may be wrong. "
-        "Next: edgekit deploy --board NAME",
+        f"Next: edgekit deploy {quoted(result.bundle)} --board NAME",
     )

@@ -3,6 +3,7 @@ from rich.console import Console
 from edgekit.report.results.compile import CompileResult
 from edgekit.report.terminal import labelled, offload, show_table, show_warnings
 from edgekit.report.terminal.outputs import show_outputs
+from edgekit.shell import quoted
 
 
 def render(result: CompileResult, console: Console) -> None:
@@ -45,7 +46,7 @@ def render(result: CompileResult, console: Console) -> None:
             console,
             "Compiled:",
             "bold green",
-            f"{result.bundle} is verified{but}. Next: edgekit deploy --board NAME",
+            f"{result.bundle} is verified{but}. Next: edgekit deploy {quoted(result.bundle)} --board NAME",
         )
     else:
         labelled(
@@ -82,6 +83,6 @@ def _show_hold(result: CompileResult, console: Console) -> None:
         console,
         "Next:",
         "bold",
-        f"measure it with `edgekit eval {result.bundle} --on emulator`. "
-        f"If it will do, run `edgekit accept {result.bundle}`.",
+        f"measure it with `edgekit eval {quoted(result.bundle)} --on emulator`. "
+        f"If it will do, run `edgekit accept {quoted(result.bundle)}`.",
     )

@@ -1,3 +1,5 @@
+import shlex
+
 from rich.console import Console
 from rich.filesize import decimal
 
@@ -9,5 +11,6 @@ from edgekit.report.terminal import labelled
 def render(result: PackResult, console: Console) -> None:
     labelled(console, "Packed", "bold green", f"{result.bundle} into {result.archive}")
     console.print(f"{len(result.files)} files, {decimal(result.bytes)}, SHA-256 {result.sha256}")
-    command = f"python3 {result.folder}/{INFER} INPUT{' --cpu' * result.cpu}"
+    script = shlex.quote(f"{'./' * result.folder.startswith('-')}{result.folder}/{INFER}")
+    command = f"python3 {script} INPUT{' --cpu' * result.cpu}"
     labelled(console, "Next:", "bold", f"unpack it on the board, and run `{command}`.")
