@@ -26,7 +26,7 @@ from edgekit.graph.nodes import (
 )
 from edgekit.targets import Sdk
 from edgekit.tidl.layers import Kind, Layer, Network
-from edgekit.tidl.plan import Plan, entering
+from edgekit.tidl.plan import Plan, entering, leaving
 
 _KINDS = {
     **dict.fromkeys(("Conv", "ConvTranspose", "Gemm"), Kind.CONV),
@@ -45,7 +45,7 @@ def kind_of(node: ir.Node) -> Kind | None:
     op, computed = op_of(node), variables(node)
     if op == "Cast":
         if op_of(data(node).producer()) == "ArgMax":
-            return Kind.INDEX
+            return Kind.INDEX if node.outputs[0].dtype == ir.DataType.UINT8 else None
         takes_pixels = data(node).is_graph_input() and data(node).dtype == ir.DataType.UINT8
         return Kind.INPUT if takes_pixels and node.outputs[0].dtype == ir.DataType.FLOAT else None
     if not computed or any(value.dtype != ir.DataType.FLOAT for value in computed):
@@ -113,11 +113,8 @@ def _in_running_order(model: ir.Model, plan: Plan) -> list[list[ir.Node]]:
 def _arm_layer(nodes: list[ir.Node]) -> Layer:
     inside = set(nodes)
     read = [v for node in nodes for v in reads(node) if v.const_value is None and v.producer() not in inside]
-    made = [value for node in nodes for value in node.outputs]
-    needed = [value for value in made if value.is_graph_output() or not inside.issuperset(value.consumers())]
-    return Layer(
-        Kind.ARM, tuple(nodes), tuple(dict.fromkeys(map(name_of, read))), tuple(map(name_of, needed))
-    )
+    inputs, outputs = dict.fromkeys(map(name_of, read)), map(name_of, leaving(nodes))
+    return Layer(Kind.ARM, tuple(nodes), tuple(inputs), tuple(outputs))
 
 
 def _lower_subgraph(network: Network, nodes: list[ir.Node], sdk: Sdk) -> None:

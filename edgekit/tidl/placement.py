@@ -17,6 +17,7 @@ from edgekit.graph.nodes import (
     reads,
     resize_factors,
     shape_of,
+    size_of,
     variables,
 )
 from edgekit.targets import Sdk
@@ -67,6 +68,8 @@ def obstacle(node: ir.Node, sdk: Sdk) -> str | None:
     """What keeps this node on the Arm, whatever its neighbours are."""
     if found := refusal(node, sdk):
         return found
+    if not all(map(size_of, (*variables(node), *node.outputs))):
+        return "has an empty tensor, which no range can be measured on"
     if kind_of(node) is None:
         return f"edgekit cannot predict TIDL's arithmetic for this {node.op_type}"
     if node.op_type == "Softmax":

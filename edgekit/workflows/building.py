@@ -42,7 +42,13 @@ from edgekit.tidl.verification import verify_folder
 from edgekit.workflows.confirmation import confirm
 from edgekit.workflows.heads import head_notes, head_warnings
 from edgekit.workflows.origin import Origin
-from edgekit.workflows.preparation import announce_refused_layers, open_source, prepare, require_share
+from edgekit.workflows.preparation import (
+    announce_refused_layers,
+    open_source,
+    prepare,
+    require_listable_ends,
+    require_share,
+)
 
 _CHECK_FRAMES = 4
 _TYPICAL_FRAMES = 8
@@ -62,7 +68,9 @@ def build(recipe: Recipe, origin: Origin, data: Path, folder: Path, tools: Toolc
     adapters = {name: adapter for name, adapter in frames.adapters.items() if name not in outputs}
     typical = frames.picked(selection.spaced(_TYPICAL_FRAMES))
     prepared = prepare(source, settings, [frames[selection.peaks[0]]], adapters, typical)
-    require_share(prepared.plan(sdk), settings.min_offload)
+    plan = prepared.plan(sdk)
+    require_share(plan, settings.min_offload)
+    require_listable_ends(plan)
     announce_refused_layers(prepared.model, sdk)
     save(ir.to_proto(source.model), folder / bundle.FLOAT)
 

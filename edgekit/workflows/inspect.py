@@ -53,6 +53,9 @@ def inspect(
     prepared = prepare(source, settings, [random_frame(source.inputs)], {})
     align_branches(prepared.model, target, prepared.denied)
     plan = prepared.plan(target)
+    warnings = [*rewrite_warnings(prepared.rewrites), *head_warnings(prepared.model, source.meta, plan)]
+    if not plan.subgraphs:
+        warnings.append("No part of the model can run on the accelerator, so `compile` will refuse it.")
     return InspectResult(
         ok=plan.share >= settings.min_offload,
         sdk=target.name,
@@ -61,5 +64,5 @@ def inspect(
         min_offload=settings.min_offload,
         rewrites=tuple(prepared.rewrites),
         notes=(*source.notes, *prepared.notes, *head_notes(source.model, prepared.model, source.meta, plan)),
-        warnings=(*rewrite_warnings(prepared.rewrites), *head_warnings(prepared.model, source.meta, plan)),
+        warnings=tuple(warnings),
     )

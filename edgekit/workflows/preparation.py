@@ -13,7 +13,7 @@ from edgekit.graph.clean import clean
 from edgekit.graph.heads import cut, end_in_masks, with_outputs, without_outputs
 from edgekit.graph.integer_ops import as_qdq, is_quantized
 from edgekit.graph.load import fix_shapes
-from edgekit.graph.nodes import multiply_accumulates, name_of, spec_of
+from edgekit.graph.nodes import multiply_accumulates, name_of, reads, spec_of
 from edgekit.graph.pixels import take_pixels
 from edgekit.graph.recovery import recover
 from edgekit.graph.repeats import merge_repeats
@@ -26,7 +26,7 @@ from edgekit.tidl.foreign_format import describe
 from edgekit.tidl.meta_arch import MetaArch, read_meta_arch
 from edgekit.tidl.operators import refusal
 from edgekit.tidl.placement import place, require_resolved_reshapes
-from edgekit.tidl.plan import Plan, plan_offload
+from edgekit.tidl.plan import Plan, leaving, plan_offload
 from edgekit.workflows.origin import Origin
 
 
@@ -60,11 +60,7 @@ class Prepared:
 
 def open_source(origin: Origin, settings: CompileSettings) -> Source:
     model, notes = origin.load(settings.shape)
-    for value in model.graph.outputs:
-        if value.type is not None and not isinstance(value.type, ir.TensorType):
-            raise InputError(
-                f"Output {value.name!r} is not a tensor.", "Export the model with tensor outputs."
-            )
+    _check_tensors(model)
     notes = notes + fix_shapes(model, settings.shape)
     if is_quantized(model):
         model = as_qdq(model)
@@ -74,6 +70,21 @@ def open_source(origin: Origin, settings: CompileSettings) -> Source:
         notes += end_in_masks(model, find_sdk(settings.sdk))
     meta = read_meta_arch(settings.meta_arch_type, settings.prototxt, model)
     return Source(origin.stem, model, notes, meta)
+
+
+def _check_tensors(model: ir.Model) -> None:
+    for value in (*(value for node in model.graph for value in reads(node)), *model.graph.outputs):
+        if not (value.producer() or value.is_graph_input() or value.is_initializer()):
+            raise InputError(
+                f"The model is damaged: nothing gives its tensor {value.name!r}.",
+                "Export it again. To end a model early, use --cut.",
+            )
+    for value in model.graph.outputs:
+        if not isinstance(value.type, ir.TensorType | None) or value.dtype == ir.DataType.STRING:
+            raise InputError(
+                f"Output {value.name!r} is not a tensor of numbers.",
+                "Export the model with such outputs.",
+            )
 
 
 def prepare(
@@ -136,6 +147,14 @@ def announce_refused_layers(model: ir.Model, sdk: Sdk) -> None:
     ]
     for node, why in sorted(refused, key=lambda pair: -multiply_accumulates(pair[0]))[:3]:
         announce(f"{node.op_type} {node.name!r} will run on the Arm: {why}.")
+
+
+def require_listable_ends(plan: Plan) -> None:
+    for value in (value for nodes in plan.subgraphs for value in leaving(nodes) if "," in name_of(value)):
+        raise InputError(
+            f"Tensor {value.name!r} leaves the accelerator, and TIDL separates such names by commas.",
+            "Rename that tensor in the model.",
+        )
 
 
 def require_share(plan: Plan, least: float) -> None:

@@ -148,6 +148,7 @@ ORDINARY = {
     "output is a constant": after_conv("y = Relu(c) z = Shape(c)", outputs=f"{Y}, int64[4] z"),
     "output is read further": after_conv(f"y = {NORMALISE('c')}", outputs=f"{Y}, float[1,4,8,8] c", **NORM),
     "output twice": after_conv("y = Relu(c) z = Identity(y)", outputs=f"{Y}, float[1,4,8,8] z"),
+    "empty tensor": between_convs("e = Slice(c, at, at, at) t = Concat<axis = 1>(c, e)", 17, at=ints(1)),
     "duplicate names": renamed(between_convs("s = Sin(c) t = Relu(s)", 17), "n", "n", "n", ""),
     "names with commas": renamed(between_convs("s = Sin(c) t = Relu(s)", 17), "a_b", "a,b", "a b", "é"),
     **{

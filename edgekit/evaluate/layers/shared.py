@@ -12,6 +12,7 @@ import onnx_ir as ir
 from edgekit.bundle import FLOAT, SCALES, SIM, Array, Bundle, Feed
 from edgekit.graph.clean import clean
 from edgekit.graph.load import load_model
+from edgekit.quantize.channels import channel_axis
 from edgekit.targets import find_sdk
 from edgekit.tidl.simulator import integers_of
 
@@ -35,10 +36,14 @@ class SharedLayer:
     def felt(self, values: Array) -> Array:
         return values if self.span == _ALL else values.clip(*self.span)
 
+    def stored(self, values: Array) -> Array:
+        """Float's values in the units of `sim.onnx`."""
+        return np.asarray(values / self.scales(values), np.float32)
+
     def scales(self, values: Array) -> Array:
-        return (
-            self.factors.reshape(-1, *[1] * (values.ndim - 2)) if self.factors.size > 1 else self.factors[0]
-        )
+        if self.factors.size == 1:
+            return np.asarray(self.factors[0])
+        return self.factors.reshape(-1, *[1] * (values.ndim - 1 - channel_axis(values.shape)))
 
 
 def shared_layers(bundle: Bundle) -> Iterator[SharedLayer]:

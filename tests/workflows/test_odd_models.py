@@ -1,0 +1,67 @@
+"""Models that are damaged or unusual get an answer, and never a traceback."""
+
+import numpy as np
+import onnx
+import pytest
+
+import edgekit
+from tests.support.small_models import build, random_frames
+
+X, Y = "float[1,3,8,8] x", "float[1,4,6,6] y"
+
+
+@pytest.fixture(autouse=True)
+def _in_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def save(text, **weights):
+    model = build(text, **(weights or {"w": (4, 3, 3, 3)}))
+    onnx.save(model, "net.onnx")
+    np.save("frames.npy", random_frames(model, 8)["x"])
+    return model
+
+
+def compile():
+    return edgekit.compile("net.onnx", "frames.npy", "out", toolchain="none")
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (f"({X}) => ({Y}) {{ a = Conv(x, w) y = Add(a, lost) }}", "nothing gives its tensor 'lost'"),
+        (f"({X}) => ({Y}, float[1] lost) {{ y = Conv(x, w) }}", "nothing gives its tensor 'lost'"),
+        (f"({X}) => (string[1,4,6,6] y) {{ a = Conv(x, w) y = Cast<to=8>(a) }}", "not a tensor of numbers"),
+    ],
+)
+def test_a_model_that_cannot_be_used_is_bad_input(text, cause):
+    save(text)
+    for verb in (compile, lambda: edgekit.inspect("net.onnx")):
+        with pytest.raises(edgekit.InputError, match=cause):
+            verb()
+
+
+def test_a_name_that_tidl_would_split_is_refused():
+    model = save(f"({X}) => ({Y}) {{ y = Conv(x, w) }}")
+    model.graph.output[0].name = model.graph.node[0].output[0] = "boxes,scores"
+    onnx.save(model, "net.onnx")
+    with pytest.raises(edgekit.InputError, match="'boxes,scores' leaves the accelerator"):
+        compile()
+
+
+def test_inspect_foretells_that_compile_refuses_a_model_left_to_the_arm():
+    save("(float[1,3,8] x) => (float[1,4,6] y) { y = Conv(x, w) }", w=(4, 3, 3))
+    assert ["`compile` will refuse" in text for text in edgekit.inspect("net.onnx").warnings] == [True]
+    with pytest.raises(edgekit.CheckFailed, match="allowed: 4-D input"):
+        compile()
+
+
+@pytest.mark.parametrize("tokens", [6, 7])  # with as many tokens as channels, the wrong axis also fits
+def test_layers_of_sequences_are_compared_along_their_channels(tokens):
+    uneven = np.float32(np.random.default_rng(0).uniform(-1, 1, (8, 6)) * 2.0 ** np.arange(6))
+    body = "a = MatMul(x, w) r = Relu(a) y = MatMul(r, v)"
+    save(f"(float[1,{tokens},8] x) => (float[1,{tokens},5] y) {{ {body} }}", w=uneven, v=(6, 5))
+    compile()
+    layers = edgekit.eval("out", data="frames.npy", layers=True).layers
+    assert min(layer.accumulated_sqnr_db for layer in layers) > 20
+    assert "r" in [layer.tensor for layer in layers]
