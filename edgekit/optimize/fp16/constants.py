@@ -22,7 +22,7 @@ _END_MASKS = frozenset({"Softmax", "Equal", "Less", "Greater", "Shape", "IsInf",
 
 
 def clamp(model: ir.Model, staying: set[ir.Node]) -> list[str]:
-    """Bring masks and guards into fp16's range, in place, and name them. Nodes `staying` float32 need none."""
+    """Bring masks and guards into fp16's range and name them, unless their readers are `staying` float32."""
     changed = []
     for value, values in list(_stored(model)):
         if not (largest := _peak(values)) or staying.issuperset(value.consumers()):

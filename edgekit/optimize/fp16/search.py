@@ -40,7 +40,7 @@ def culprits(
 
     waiting = sorted(measured(group) for group in groups if group)
     singles: list[_Group] = []
-    splits = 0
+    choices, splits = [], 0
     while waiting and splits < MOST_SPLITS:
         worst = heapq.heappop(waiting)
         if middle := len(worst.nodes) // 2:
@@ -49,10 +49,13 @@ def culprits(
             heapq.heappush(waiting, measured(worst.nodes[middle:]))
             continue
         singles.append(worst)
-        # While a group exceeds the tolerance by itself, the trial would be wasted.
+        # While another group is far over the tolerance by itself, the trial would be wasted.
         if not (waiting and waiting[0].error > 2 * tolerance) and suffice(singles):
-            waiting = []
-    return {node for group in _cheapest(singles + waiting, suffice) for node in group.nodes}
+            choices.append(_cheapest(singles, suffice))
+            break
+    choices.append(_cheapest(singles + waiting, suffice))  # many light nodes may stand in for one layer
+    best = min(choices, key=lambda kept: sum(group.cost for group in kept))
+    return {node for group in best for node in group.nodes}
 
 
 def _cheapest(groups: list[_Group], suffice: Callable[[Sequence[_Group]], bool]) -> list[_Group]:

@@ -17,7 +17,7 @@ from edgekit.optimize.fp16.ranges import peaks
 from edgekit.optimize.fp16.request import Fp16Request
 from edgekit.optimize.fp16.search import culprits
 from edgekit.optimize.running import Reference, session_of
-from edgekit.progress import announce
+from edgekit.progress import announce, progress
 
 MOST_CHANGE = 0.05  # of an output's RMS, without a tolerance; sound conversions give about 0.002
 _NODE_COST = 1024  # keeping a node in float32 weighs as much as this many bytes of weights
@@ -120,7 +120,8 @@ class _Trials:
             kept = set(halved)
             if error(frozenset()) <= self._limit:
                 groups = [[name for name in halved if (name in layers) == wanted] for wanted in (False, True)]
-                kept = culprits(groups, costs, error, self._limit)
+                with progress("Searching", None):
+                    kept = culprits(groups, costs, error, self._limit)
             halved = [name for name in halved if name not in kept]
             if not kept or not halved or (layers and layers.isdisjoint(halved)):
                 raise self._failure(first)

@@ -23,10 +23,10 @@ _OVERFLOWS = """<ir_version: 8, opset_import: ["": 17]>
 def rounding_session(model: ir.Model) -> Session:
     """Computes each fp16 node in float32, then rounds its results to fp16, as most GPUs do."""
     _require_rounding()
-    return session_of(_twin(model))
+    return session_of(twin(model))
 
 
-def _twin(model: ir.Model) -> ir.Model:
+def twin(model: ir.Model) -> ir.Model:
     model = model.clone()
     annotate(model.graph, model.opset_imports)
     names = Names(model)
@@ -64,7 +64,7 @@ def _widen(graph: ir.Graph, node: ir.Node, operands: Operands, names: Names) -> 
 
 @cache
 def _require_rounding() -> None:
-    found = session_of(_twin(ir.from_onnx_text(_OVERFLOWS))).run({"x": np.array([300], np.float16)})
+    found = session_of(twin(ir.from_onnx_text(_OVERFLOWS))).run({"x": np.array([300], np.float16)})
     if np.isfinite(found["y"]).any():
         raise EnvironmentFault(
             "This onnxruntime drops casts to fp16, so it cannot show what fp16 does to a model.",
