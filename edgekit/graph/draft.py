@@ -10,6 +10,7 @@ from onnx import helper
 
 from edgekit.bundle import Array, TensorSpec
 from edgekit.graph.nodes import constant, name_of, reads
+from edgekit.graph.upgrade import upgrade
 
 
 class Draft:
@@ -58,6 +59,9 @@ class Draft:
                 proto.input[index] = next(renamed)
         if outputs:
             proto.output[:] = outputs
+        if node.graph is not None:
+            source, target = node.graph.opset_imports[""], self.opsets[""]
+            upgrade(proto, source, target, lambda values: self._operand(values, f"{proto.output[0]}/axes"))
         self._model.graph.node.append(proto)
 
     def finish(

@@ -5,7 +5,7 @@ import onnx
 import pytest
 
 import edgekit
-from tests.support.small_models import build, random_frames
+from tests.support.small_models import build, random_frames, run
 
 X, Y = "float[1,3,8,8] x", "float[1,4,6,6] y"
 
@@ -15,15 +15,15 @@ def _in_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-def save(text, **weights):
-    model = build(text, **(weights or {"w": (4, 3, 3, 3)}))
+def save(text, opset=17, **weights):
+    model = build(text, opset, **(weights or {"w": (4, 3, 3, 3)}))
     onnx.save(model, "net.onnx")
     np.save("frames.npy", random_frames(model, 8)["x"])
     return model
 
 
-def compile():
-    return edgekit.compile("net.onnx", "frames.npy", "out", toolchain="none")
+def compile(**options):
+    return edgekit.compile("net.onnx", "frames.npy", "out", toolchain="none", **options)
 
 
 @pytest.mark.parametrize(
@@ -65,3 +65,30 @@ def test_layers_of_sequences_are_compared_along_their_channels(tokens):
     layers = edgekit.eval("out", data="frames.npy", layers=True).layers
     assert min(layer.accumulated_sqnr_db for layer in layers) > 20
     assert "r" in [layer.tensor for layer in layers]
+
+
+BRANCH = "g{} () => (float[1,1,6,6] m{}) {{ m{} = Reduce{}<axes = [1]>(c) }}"
+CHANGED_BY_OPSET_21 = {
+    "Reduce": (17, "m = ReduceMean<axes = [1]>(c) y = Mul(c, m)"),
+    "Reduce in a branch": (
+        17,
+        "s = ReduceMax<keepdims = 0>(x) big = Greater(s, half) "
+        f"y = If<then_branch = {BRANCH.format(1, 1, 1, 'Max')}, "
+        f"else_branch = {BRANCH.format(2, 2, 2, 'Min')}>(big)",
+    ),
+    "Split": (13, "p, q = Split<axis = 1>(c) y = Concat<axis = 1>(q, p)"),
+    "GridSample": (16, 'y = GridSample<mode = "bilinear">(c, grid)'),
+    "RoiAlign": (13, "y = RoiAlign<output_height = 2, output_width = 2>(c, box, image)"),
+    "DFT": (17, "m = ReduceMean<axes = [3]>(c) y = DFT(m)"),
+}
+
+
+@pytest.mark.parametrize("case", CHANGED_BY_OPSET_21)
+def test_16_bits_keep_the_meaning_of_an_older_opset(case):
+    opset, body = CHANGED_BY_OPSET_21[case]
+    stored = {"half": np.float32(0.5), "box": np.float32([[1, 1, 4, 4]]), "image": np.array([0])}
+    text = f"({X}) => (float[n,k,h,v] y) {{ c = Conv(x, w) {body} }}"
+    model = save(text, opset, w=(4, 3, 3, 3), grid=(1, 2, 2, 2), **stored)
+    feed = {"x": np.load("frames.npy")[0]}
+    got, wanted = run(compile(bits=16).bundle / "sim.onnx", feed)["y"], run(model, feed)["y"]
+    np.testing.assert_allclose(got, wanted, atol=0.01)
