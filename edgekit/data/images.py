@@ -1,5 +1,6 @@
 """Image files as upright 8-bit RGB."""
 
+import re
 import struct
 import warnings
 from collections.abc import Iterator
@@ -8,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
+from PIL.ImageFile import ImageFile
 
 from edgekit.errors import InputError
 
@@ -61,8 +63,16 @@ def check_image(path: Path) -> bool:
         return has_pages
 
 
+def underfills_16_bits(path: Path) -> bool:
+    """Whether it is a 16-bit file that leaves the top two bits unused, as a 12-bit sensor does."""
+    with opened(path) as image:
+        # Pillow opens 16-bit colour as RGB, and only the decoder's raw mode tells.
+        is_deep = image.mode.startswith("I") or any(re.search(";16[BLN]", str(t.args)) for t in image.tile)
+        return is_deep and bool(np.asarray(_rgb(image, path)).max() < 1 << 6)
+
+
 @contextmanager
-def opened(path: Path) -> Iterator[Image.Image]:
+def opened(path: Path) -> Iterator[ImageFile]:
     try:
         if not path.is_file():
             raise ValueError("there is no such file")

@@ -37,12 +37,7 @@ class Placement:
 
     def boxes_to_input(self, xyxy: Array) -> Array:
         """Not clipped: a box that a crop cuts reaches beyond the input."""
-        return np.asarray(xyxy * self._scales + np.tile(self.offset, 2))
-
-    def boxes_to_original(self, xyxy: Array) -> Array:
-        """Clipped to the image."""
-        boxes = (xyxy - np.tile(self.offset, 2)) / self._scales
-        return np.asarray(boxes.clip(0, np.tile(self.original, 2)))
+        return np.asarray(xyxy * np.tile(np.divide(self.scaled, self.original), 2) + np.tile(self.offset, 2))
 
     def mask_to_input(self, mask: Array, fill: int) -> Array:
         """A mask that spans the image, at any resolution, by its nearest pixels. Padding gets `fill`."""
@@ -52,10 +47,6 @@ class Placement:
         placed = np.full(self.input[::-1], fill, np.promote_types(mask.dtype, np.min_scalar_type(fill)))
         placed[self.covered] = mask[np.ix_(rows, columns)]
         return placed
-
-    @property
-    def _scales(self) -> Array:
-        return np.tile(np.divide(self.scaled, self.original), 2)
 
 
 def placement(original_size: Size, input_size: Size, preprocess: Preprocess) -> Placement:

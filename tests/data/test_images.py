@@ -209,3 +209,13 @@ def test_odd_exif_data_do_not_spoil_an_image(tmp_path, read, suffix):
 def test_16_bit_colour_gives_its_high_byte(tmp_path, read, suffix, channels):
     cv2.imwrite(str(path := tmp_path / f"a.{suffix}"), PIXELS[..., channels].astype(np.uint16) * 257)
     np.testing.assert_array_equal(read(path), PIXELS)
+
+
+@pytest.mark.parametrize("suffix", ["png", "tif"])
+@pytest.mark.parametrize("pixels", [GREY, PIXELS])
+def test_12_bit_data_in_16_bit_files_gets_a_warning(tmp_path, suffix, pixels):
+    cv2.imwrite(str(tmp_path / f"a.{suffix}"), pixels.astype(np.uint16) << 4)
+    assert ["come out dark" in warning for warning in frames_of(tmp_path).warnings] == [True]
+    for other in (pixels.astype(np.uint16) << 8, pixels >> 4):  # a dark frame among bright or 8-bit ones
+        cv2.imwrite(str(tmp_path / f"b.{suffix}"), other)
+        assert frames_of(tmp_path).warnings == []
