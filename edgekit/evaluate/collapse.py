@@ -1,4 +1,4 @@
-"""Finds parts of an output that have gone flat, such as scores beside boxes. SQNR hides them."""
+"""Finds outputs that ignore the frame, and flat parts such as scores beside boxes. SQNR hides both."""
 
 from collections.abc import Iterator
 
@@ -73,6 +73,34 @@ class Collapse:
                     "Concat on the Arm with --keep-on-arm, or end before it with --cut."
                 )
                 return
+
+
+class Stuck:
+    """Follows float for as long as the output is the same on every frame."""
+
+    def __init__(self) -> None:
+        self._frames = 0
+        self._kept: tuple[Array, Array, Array] | None = None  # the output, and float's lowest and highest
+
+    def add(self, expected: Array, actual: Array) -> None:
+        if not self._frames and expected.dtype.kind == "f":
+            self._kept = actual, expected, expected
+        self._frames += 1
+        if self._kept:
+            first, low, high = self._kept
+            is_stuck = np.array_equal(first, actual)
+            self._kept = (first, np.minimum(low, expected), np.maximum(high, expected)) if is_stuck else None
+
+    @property
+    def missed(self) -> float:
+        """How far float moves while the output does not."""
+        if self._kept is None or self._frames < _FEWEST_VALUES or not np.isfinite(self._kept).all():
+            return 0.0
+        return float(np.max(self._kept[2] - self._kept[1], initial=0))
+
+    @property
+    def is_fault(self) -> bool:
+        return bool(self._kept and self.missed > _LOST_SPREAD * np.abs(self._kept[1:]).max(initial=0))
 
 
 def _lost(wanted: _Slices, got: _Slices) -> Array:

@@ -8,22 +8,29 @@ import numpy as np
 
 from edgekit.bundle import Array, Feed, Manifest, TensorSpec
 from edgekit.errors import CheckFailed, InputError
-from edgekit.evaluate.collapse import Collapse
+from edgekit.evaluate.collapse import Collapse, Stuck
 from edgekit.evaluate.findings import Distance
+from edgekit.evaluate.output_kinds import OutputKinds
 from edgekit.metrics import Difference
 from edgekit.progress import tracked
 
 TimedRun = Callable[[Feed], tuple[Feed, float]]  # a frame's outputs, and the seconds that they took
 _GRID_TOLERANCE = 0.05  # of a pixel level; float32 noise stays far below it
+_NO_CHANCE = 0.01
 
 
 @dataclass
 class OutputComparison:
     spec: TensorSpec
+    kinds: OutputKinds = field(default_factory=OutputKinds)
     difference: Difference = field(default_factory=Difference)
     only_zeros: bool = True
     resized_frames: int = 0  # where a size that depends on the data differed, so nothing was compared
     differing_pixels: int = 0
+    float_values: int = 0  # these two count the resized frames too
+    values: int = 0
+    float_peak: float = 0.0
+    stuck: Stuck = field(default_factory=Stuck)
     collapse: Collapse = field(init=False)
 
     def __post_init__(self) -> None:
@@ -34,12 +41,30 @@ class OutputComparison:
         shape = self.spec.shape
         return np.dtype(self.spec.dtype).kind in "iu" and len(shape) >= 3 and min(shape[-2:]) > 1
 
+    @property
+    def is_ranked(self) -> bool:
+        return self.spec.name in self.kinds.ranked
+
+    @property
+    def is_idle(self) -> bool:
+        """A probability that both models keep near 0."""
+        is_low = self.difference.max_abs < _NO_CHANCE and self.float_peak < _NO_CHANCE
+        return is_low and self.spec.name in self.kinds.probabilities
+
+    @property
+    def sqnr_tells(self) -> bool:
+        return self.spec.dtype.startswith("float") and not (self.is_ranked or self.is_idle)
+
     def add(self, expected: Array, actual: Array) -> Difference:
         found = Difference()
+        self.float_values += expected.size
+        self.values += actual.size
         if actual.shape == expected.shape:
             found = Difference.between(expected, actual)
             self.difference += found
             self.only_zeros &= not actual.any()
+            self.float_peak = max(self.float_peak, float(expected.max(initial=0)))
+            self.stuck.add(expected, actual)
             if self.is_mask:
                 self.differing_pixels += int(np.count_nonzero(actual != expected))
         elif -1 in self.spec.shape:
@@ -60,8 +85,8 @@ class Comparison:
     off_grid_frames: int = 0
 
     @classmethod
-    def of(cls, manifest: Manifest) -> "Comparison":
-        return cls([OutputComparison(spec) for spec in manifest.outputs])
+    def of(cls, manifest: Manifest, kinds: OutputKinds | None = None) -> "Comparison":
+        return cls([OutputComparison(spec, kinds or OutputKinds()) for spec in manifest.outputs])
 
     @property
     def total(self) -> Difference:

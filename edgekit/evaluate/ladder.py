@@ -13,6 +13,7 @@ from edgekit.evaluate.calibrated import Colours, Fingerprints
 from edgekit.evaluate.comparison import Comparison
 from edgekit.evaluate.evidence import Sample
 from edgekit.evaluate.findings import Step
+from edgekit.evaluate.output_kinds import OutputKinds
 from edgekit.evaluate.places import SIMULATION, Place
 from edgekit.evaluate.tasks import Scorer, Task, TaskScore
 from edgekit.graph.session import Session, in_parallel
@@ -34,13 +35,16 @@ class Rung:
     simulated: Comparison
     gap: Comparison
     scorer: Scorer | None = None
+    sim_scorer: Scorer | None = None
     is_top: bool = True
 
     @classmethod
-    def at(cls, place: Place, manifest: Manifest, scorer: Scorer | None = None) -> "Rung":
-        own = Comparison.of(manifest)
-        simulated = own if place.name == "sim" else Comparison.of(manifest)
-        return cls(place, manifest, own, simulated, Comparison.of(manifest), scorer)
+    def at(cls, place: Place, bundle: Bundle, task: Task[Any] | None = None) -> "Rung":
+        manifest, kinds, is_sim = bundle.manifest, OutputKinds.of(bundle), place.name == "sim"
+        own, scorer = Comparison.of(manifest, kinds), task.scorer() if task else None
+        simulated = own if is_sim else Comparison.of(manifest, kinds)
+        sim_scorer = task.scorer() if task and not is_sim else scorer
+        return cls(place, manifest, own, simulated, Comparison.of(manifest), scorer, sim_scorer)
 
     def add(self, expected: Feed, simulated: Feed, actual: Feed, seconds: float) -> float:
         if self.place.name != "sim":
@@ -52,6 +56,12 @@ class Rung:
     @cached_property
     def score(self) -> TaskScore | None:
         return self.scorer.result() if self.scorer else None
+
+    @cached_property
+    def sim_score(self) -> TaskScore | None:
+        if self.sim_scorer is self.scorer:
+            return self.score
+        return self.sim_scorer.result() if self.sim_scorer else None
 
     @property
     def departures(self) -> list[str]:
@@ -66,6 +76,8 @@ class Rung:
             return [*verdict.broken_outputs(found), *verdict.missed_limits(found, limit)]
 
         own = [] if faults(self.simulated) else faults(self.against_float)
+        if self.score and self.sim_score and not self.sim_score.failures:
+            own += self.score.failures
         return next(iter([*own, *self.departures]), None)
 
 
@@ -75,7 +87,6 @@ class Climb:
     reference: Session
     top: Rung
     seen: Fingerprints
-    sim_scorer: Scorer | None
     worst: list[Sample] = field(default_factory=list)
     errors: list[float] = field(default_factory=list)
     emulator: Rung | str = _NOT_ASKED  # or why it did not run
@@ -87,9 +98,9 @@ class Climb:
     ) -> "Climb":
         manifest = bundle.manifest
         simulator = None if place.name == "sim" else Session(bundle.path / SIM)
-        top = Rung.at(place, manifest, task.scorer() if task else None)
+        top = Rung.at(place, bundle, task)
         seen = Fingerprints(Colours.of(manifest.inputs, manifest.adapters))
-        climb = cls(bundle, reference, top, seen, task.scorer() if task and simulator else top.scorer)
+        climb = cls(bundle, reference, top, seen)
         if place.name == "emulator":
             climb.emulator = top
 
@@ -104,8 +115,8 @@ class Climb:
                 actual, seconds = run(frame)
                 figure = top.add(expected, simulated or actual, actual, seconds)
                 climb.errors.append(figure)
-                if climb.sim_scorer and simulated:
-                    climb.sim_scorer.add(index, expected, simulated)
+                if top.sim_scorer and simulated:
+                    top.sim_scorer.add(index, expected, simulated)
                 if top.scorer:
                     top.scorer.add(index, expected, actual)
                     figure = top.scorer.disagreement(index)
@@ -115,7 +126,7 @@ class Climb:
     def emulate(self, place: Place) -> None:
         """Run the board's worst frames, which show best on which side of the emulator a fault lies."""
         manifest, simulator = self.bundle.manifest, Session(self.bundle.path / SIM)
-        rung, to_board = replace(Rung.at(place, manifest), is_top=False), Comparison.of(manifest)
+        rung, to_board = replace(Rung.at(place, self.bundle), is_top=False), Comparison.of(manifest)
         samples = self.worst[:_EMULATED_FRAMES]
         try:
             with place.running as run:
@@ -128,12 +139,6 @@ class Climb:
         else:
             self.emulator, self._board_to_emulator = rung, to_board
 
-    @cached_property
-    def sim_score(self) -> TaskScore | None:
-        if self.sim_scorer is self.top.scorer:
-            return self.top.score
-        return self.sim_scorer.result() if self.sim_scorer else None
-
     @property
     def beyond_simulator(self) -> list[Rung]:
         emulator = [] if isinstance(self.emulator, str) else [self.emulator]
@@ -141,7 +146,7 @@ class Climb:
 
     def steps(self, limits: EvalSettings, sim_loses: bool) -> tuple[Step, ...]:
         top, count = self.top, len(self.errors)
-        score = self.sim_score
+        score = top.sim_score
         distance = top.simulated.distance
         steps = [
             Step(

@@ -4,24 +4,38 @@ import math
 from collections.abc import Iterator
 
 from edgekit.bundle import Manifest
-from edgekit.evaluate.comparison import Comparison
+from edgekit.evaluate.comparison import Comparison, OutputComparison
 
 _POOR_SQNR_DB = 6.0  # the error is then half the size of the signal
 _POOR_MASK_SHARE = 0.1
+_SAME_ORDER_DB = 20.0
 # How many times the simulator's error a later step may have, by what the manifest promises of sim.onnx.
 _IF_EXACT, _IF_WITHIN_STEPS, _IF_UNPROMISED = 1.25, 2.0, 4.0
 _FLOAT_NOISE = 1e-4  # of the values; two builds of onnxruntime differ in their last bits
 _FEW_CHOICES = 100  # among fewer class numbers, one that flips says nothing
+_FEW_RESULTS = 30  # values in an output of varying size, over all frames
 
 
 def broken_outputs(comparison: Comparison) -> Iterator[str]:
-    for output in comparison.outputs:
+    for output in (output for output in comparison.outputs if not output.is_idle):
+        name = output.spec.name
         if not output.difference.finite:
-            yield f"Output {output.spec.name} holds NaN or infinite values."
+            yield f"Output {name} holds NaN or infinite values."
         elif output.only_zeros and output.difference.signal > 0:
-            yield f"Output {output.spec.name} is all zeros on every frame; the float model's is not."
-        else:
-            yield from output.collapse.faults()
+            yield f"Output {name} is all zeros on every frame; the float model's is not."
+        elif not output.values and output.float_values >= _FEW_RESULTS:
+            yield f"Output {name} is empty on every frame; the float model's is not."
+        elif collapsed := list(output.collapse.faults()):
+            yield from collapsed
+        elif output.stuck.is_fault:
+            yield _stuck(output)
+
+
+def useless_outputs(comparison: Comparison) -> Iterator[str]:
+    """These fail unless the user's own limits say what will do."""
+    for output in comparison.outputs:
+        if output.sqnr_tells and output.difference.sqnr_db < _POOR_SQNR_DB:
+            yield _far(output)
 
 
 def missed_limits(comparison: Comparison, max_mad: float | None) -> Iterator[str]:
@@ -44,21 +58,37 @@ def cautions(comparison: Comparison) -> Iterator[str]:
         name = output.spec.name
         if output.resized_frames:
             yield f"Output {name} differs in size from float on {output.resized_frames} frame(s), left out."
-        if output.is_mask:
+        if output.stuck.missed and not (output.stuck.is_fault or output.is_idle):
+            yield _stuck(output)
+        if output.is_idle:
+            yield f"Output {name} is near 0 on these frames in float too. Add frames with something to find."
+        elif output.is_ranked:
+            if output.difference.sqnr_db < _SAME_ORDER_DB:
+                yield f"Output {name} is sorted by score, so its SQNR says little. Judge it by --task."
+        elif output.is_mask:
             if output.differing_pixels > _POOR_MASK_SHARE * output.difference.count:
                 share = output.differing_pixels / output.difference.count
                 yield f"Output {name} is far from float: {share:.0%} of its pixels differ."
         elif output.difference.sqnr_db < _POOR_SQNR_DB:
-            yield f"Output {name} is far from float, at {output.difference.sqnr_db:.1f} dB."
+            yield _far(output)
 
 
-def is_far(comparison: Comparison, least_db: float) -> bool:
-    return any(
-        output.differing_pixels > _POOR_MASK_SHARE * output.difference.count
-        if output.is_mask
-        else output.spec.dtype.startswith("float") and output.difference.sqnr_db < least_db
-        for output in comparison.outputs
-    )
+def distance(comparison: Comparison, least_db: float) -> str | None:
+    """What shows that an output is far from float, if one is."""
+    for output in comparison.outputs:
+        name, found = output.spec.name, output.difference
+        fewer, more = sorted((output.values, output.float_values))
+        if more >= _FEW_RESULTS and more > 2 * fewer:
+            return f"Output {name} has {output.values:,} values where float's has {output.float_values:,}."
+        if (
+            output.is_mask
+            and not output.is_ranked
+            and output.differing_pixels > _POOR_MASK_SHARE * found.count
+        ):
+            return f"In output {name}, {output.differing_pixels / found.count:.0%} of the pixels differ."
+        if output.sqnr_tells and found.sqnr_db < least_db:
+            return _far(output)
+    return None
 
 
 def departures(
@@ -85,3 +115,12 @@ def departures(
                 f"On the {place}, output {name} differs from the simulator's by {apart.difference.mad:.4g} "
                 f"on average, and lies {error.mad:.4g} from float where the simulator lies {cost.mad:.4g}."
             )
+
+
+def _far(output: OutputComparison) -> str:
+    return f"Output {output.spec.name} is far from float, at {output.difference.sqnr_db:.1f} dB."
+
+
+def _stuck(output: OutputComparison) -> str:
+    name, missed = output.spec.name, output.stuck.missed
+    return f"Output {name} is the same on every frame, while the float model's varies by {missed:.3g}."

@@ -149,10 +149,18 @@ def test_calibration_frames_are_recognised():
 def test_calibration_on_a_tenth_of_the_range():
     np.save("faint.npy", np.load("calib.npy")[:2] / 10)
     assert "too few" in edgekit("compile", "net.onnx", "--calib", "faint.npy", "-o", BUNDLE)["warnings"][0]
-    result = evaluate()
+    result = evaluate(code=1)
     assert (result["verdict"]["stage"], losers(result)) == ("calibration", ["sim"])
     assert all(repr(name) in result["warnings"][0] for name in ("first", "second", "y"))
     assert evaluate(bundle=follow(result["verdict"]["command"])["bundle"])["verdict"]["stage"] == "none"
+
+
+def test_calibration_on_a_hundred_times_the_range():
+    np.save("loud.npy", 100 * np.load("calib.npy"))
+    edgekit("compile", "net.onnx", "--calib", "loud.npy", "-o", BUNDLE)
+    verdict = evaluate(code=1)["verdict"]
+    assert verdict["stage"] == "calibration"
+    assert evaluate(bundle=follow(verdict["command"])["bundle"])["verdict"]["stage"] == "none"
 
 
 def damage(bundle, place):
@@ -168,7 +176,7 @@ def damage(bundle, place):
 @pytest.mark.parametrize(("place", "tensor"), [(0, "first"), (1, "second"), (2, "y")])
 def test_one_damaged_layer(place, tensor):
     damage(BUNDLE, place)
-    result = evaluate()
+    result = evaluate(code=1)
     assert (result["verdict"]["stage"], result["verdict"]["layer"]) == ("quantization", tensor)
     assert [layer["tensor"] for layer in result["layers"] if layer["local_sqnr_db"] < 20] == [tensor]
     recipe = Bundle.open(Path(follow(result["verdict"]["command"])["bundle"])).manifest.recipe
@@ -186,7 +194,7 @@ def test_one_damaged_layer(place, tensor):
 def test_the_command_builds_on_the_bundles_own_settings(flags, change):
     edgekit("compile", "net.onnx", "--calib", "calib.npy", "-o", BUNDLE, *flags)
     damage(BUNDLE, 1)
-    retry = follow(evaluate()["verdict"]["command"])["bundle"]
+    retry = follow(evaluate(code=1)["verdict"]["command"])["bundle"]
     assert change.items() <= Bundle.open(Path(retry)).manifest.recipe.items()
 
 
@@ -203,10 +211,30 @@ def test_a_damaged_layer_is_found_where_the_output_still_looks_fair():
     assert (result["outputs"][0]["sqnr_db"] > 15, result["verdict"]["layer"]) == (True, "second")
 
 
+def test_a_loose_limit_is_met_but_is_not_called_a_pass():
+    damage(BUNDLE, 1)
+    result = evaluate("--max-mad", "1000")
+    assert (result["ok"], result["verdict"]["stage"]) == (True, "quantization")
+    assert "Passed" not in result["shown"]
+
+
+def test_the_command_names_the_users_model_while_that_is_unchanged():
+    damage(BUNDLE, 1)
+    retry = follow(evaluate(code=1)["verdict"]["command"])["bundle"]
+    assert Bundle.open(Path(retry)).manifest.name == "net"
+    onnx.save(build(CHAIN, wa=(8, 3, 3, 3), wb=(8, 8, 3, 3), wc=(4, 8, 3, 3)), "net.onnx")
+    assert shlex.split(evaluate(code=1)["verdict"]["command"])[2] == f"{BUNDLE}/float.onnx"
+
+
+def test_a_healthy_bundle_has_no_layers_measured_unasked(monkeypatch):
+    monkeypatch.setattr("edgekit.evaluate.layers.errors.Layers.errors", lambda *_: pytest.fail("measured"))
+    assert evaluate()["verdict"]["stage"] == "none"
+
+
 def test_other_frames_of_the_same_name_are_not_taken_for_the_calibration_frames():
     np.save("calib.npy", np.load("calib.npy") / 2)
     damage(BUNDLE, 0)
-    verdict = evaluate()["verdict"]
+    verdict = evaluate(code=1)["verdict"]
     assert "--calib test.npy" in verdict["command"]
     assert verdict["text"].endswith("in place of these.")
 

@@ -161,7 +161,8 @@ def test_a_model_without_images_or_a_task(report, visit, text, shown):
         (math.nan, [], "Failed in simulation"),
         (math.inf, ["--task=segment"], "Failed in simulation"),
         (0.0, ["--task=segment"], "Measured in simulation, on too few frames to be sure"),
-        (50.0, [], "Loses accuracy in simulation"),
+        (20.0, [], "Loses accuracy in simulation"),
+        (50.0, [], "Failed in simulation"),
     ],
 )
 def test_the_verdict(tmp_path, report, visit, error, limit, headline):

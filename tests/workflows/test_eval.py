@@ -75,7 +75,7 @@ def test_values_off_the_pixel_grid(value, warned, tmp_path):
     )
 
 
-@pytest.mark.parametrize("name", ["float.onnx", "sim.onnx", "check/frames.npz"])
+@pytest.mark.parametrize("name", ["float.onnx", "sim.onnx", "check/frames.npz", "check/float.npz"])
 def test_a_changed_file_is_refused(bundle, name):
     (bundle / name).write_bytes((bundle / "model/model.onnx").read_bytes() + b" ")
     with pytest.raises(edgekit.CheckFailed, match=name):
@@ -109,6 +109,19 @@ def test_an_output_that_does_not_fit_is_never_broadcast(bundle, board_returns, c
     board_returns(compute)
     with pytest.raises(edgekit.CheckFailed, match="utput y"):
         edgekit.eval(bundle, board="127.0.0.1")
+
+
+def test_a_board_that_alone_misses_a_tasks_limit_is_blamed(tmp_path, board_returns):
+    """Its error is below the simulator's, which shifts all classes alike."""
+    bundle = write_bundle(tmp_path / "b", compiled=True, error=0.5)
+    rng = np.random.default_rng(0)
+    np.save(tmp_path / "d.npy", 10 + rng.uniform(0, 0.1, (40, *SHAPE)).astype("f"))
+    board_returns(lambda x: {"y": x + rng.uniform(0, 0.2, x.shape).astype("f")})
+    options = {"data": tmp_path / "d.npy", "task": "segment", "min": {"miou": 0.9}}
+    assert edgekit.eval(bundle, **options).ok
+    result = edgekit.eval(bundle, board="127.0.0.1", **options)
+    assert (result.ok, result.verdict.stage) == (False, "board")
+    assert [step.place for step in result.ladder if step.loses] == ["board"]
 
 
 def test_a_limit_is_not_met_by_leaving_frames_out():

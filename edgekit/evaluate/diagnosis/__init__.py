@@ -1,7 +1,8 @@
 """From the ladder's figures to the first stage that loses accuracy, and what to try."""
 
 import math
-from collections.abc import Iterator
+import statistics
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -10,6 +11,7 @@ from edgekit.bundle import CHECK_FRAMES, Feed
 from edgekit.data.frames import Frames, open_frames
 from edgekit.evaluate import verdict
 from edgekit.evaluate.calibrated import Fingerprints
+from edgekit.evaluate.comparison import OutputComparison
 from edgekit.evaluate.diagnosis.channel_order import gain_from_swapping
 from edgekit.evaluate.diagnosis.commands import Commands
 from edgekit.evaluate.findings import LayerError, Verdict
@@ -22,9 +24,11 @@ _LAYER_FRAMES = 2  # spread over the data; the worst frames come on top
 _LOST_DB = 10.0  # healthy detectors come down to 15 dB
 _LOST_DB_IF_CLIPPING = 20.0
 _BROKEN_LAYER_DB, _HARMED_DB = 10.0, 35.0  # a layer's local error, and an output's from it alone
+_UNUSED_RANGE = 0.1
 _LOST_SHARE = 0.1  # of float's score on the labels
 _LOST_AGREEMENT = 0.7
 _SIMULATOR = "The simulator is the first step to lose accuracy, so quantization is at fault."
+_CALIBRATION = "The simulator is the first step to lose accuracy, and calibration is at fault"
 _MIRRORED = (
     "The colour channels look swapped: these frames resemble the calibration frames only with red and "
     "blue exchanged."
@@ -67,19 +71,19 @@ class Diagnosis:
     @cached_property
     def sim_loss(self) -> str | None:
         """How the simulator falls short of float, if it does."""
-        found, score = self.climb.top.simulated, self.climb.sim_score
+        found, score = self.climb.top.simulated, self.climb.top.sim_score
         faults = [*verdict.broken_outputs(found), *verdict.missed_limits(found, self.limits.max_mad)]
         if faults:
             return faults[0]
-        if score and score.failures and score.enough_frames and not self._float():
+        if score and any(gate.decided and not gate.passed for gate in score.gates) and not self._float():
             return score.failures[0]
         if score and score.enough_frames:
             least = (1 - _LOST_SHARE) * score.float if score.labelled else _LOST_AGREEMENT
             if score.quantized < least:
                 title = score.metrics[0].title
                 return f"Its {title} is {score.quantized:.1%}, where float's is {score.float:.1%}."
-        if verdict.is_far(found, _LOST_DB_IF_CLIPPING if self._clipping else _LOST_DB):
-            return f"Its worst output is at {found.distance.sqnr_db:.1f} dB."
+        if far := verdict.distance(found, _LOST_DB_IF_CLIPPING if self._clipping else _LOST_DB):
+            return far
         if broken := self._broken_layer:
             return f"One layer alone brings an output down to {broken.output_db:.1f} dB."
         return None
@@ -90,7 +94,7 @@ class Diagnosis:
         # Whether a mismatch that compile found will do is for the user's limits to say.
         is_known = any(check.status == "failed" for check in self.climb.bundle.manifest.checks)
         for rung in self.climb.beyond_simulator:
-            if not is_known or verdict.is_far(rung.against_float, _LOST_DB):
+            if not is_known or verdict.distance(rung.against_float, _LOST_DB):
                 yield from rung.departures
 
     def warnings(self) -> Iterator[str]:
@@ -98,6 +102,8 @@ class Diagnosis:
             yield f"These frames leave the calibrated ranges. {self._clipped_tensors}"
         if self._is_mirrored and self.verdict.stage != "preprocessing":
             yield _MIRRORED
+        if 2 * (distinct := len(self.climb.seen.frames)) <= len(self.frames):
+            yield f"These {len(self.frames)} frames are copies of only {distinct}. Judge the model on more."
         if self.limits.data and (shared := self.climb.seen.shared_with(self._calibration)):
             yield (
                 f"{shared} of these {len(self.frames)} frame(s) are calibration frames, which flatter the "
@@ -120,7 +126,7 @@ class Diagnosis:
 
     def _float(self) -> Verdict | None:
         """A limit that the float model misses, or leaves unchecked, is not quantization's fault."""
-        score = self.climb.sim_score
+        score = self.climb.top.sim_score
         if score is None:
             return None
         metrics = {metric.name: metric for metric in score.metrics}
@@ -141,18 +147,22 @@ class Diagnosis:
             return None
         if self._clipping:
             first = next(iter(self._clipping))
-            text = (
-                "The simulator is the first step to lose accuracy, and calibration is at fault: values clip "
-                f"from {first!r} on. Calibrate on frames like these."
-            )
+            text = f"{_CALIBRATION}: values clip from {first!r} on. Calibrate on frames like these."
             return Verdict("calibration", text, self.commands.compile(calib=self.commands.data), first)
         for output in self.climb.top.simulated.outputs:
             name = output.spec.name
             if any(output.collapse.faults()) and (command := self.commands.on_arm(name, "Concat")):
                 text = f"{_SIMULATOR} The parts of {name!r} share one scale."
                 return Verdict("quantization", text, command, name)
+        used = statistics.median([layer.range_used for layer in self.layer_errors] or [1.0])
+        if self.limits.data and used < _UNUSED_RANGE:
+            text = (
+                f"{_CALIBRATION}: these frames use only {used:.1%} of a typical layer's range. Check that "
+                "both sets are in the same units, and calibrate on frames like these."
+            )
+            return Verdict("calibration", text, self.commands.compile(calib=self.commands.data))
         text = f"{_SIMULATOR} {self.sim_loss}"
-        culprit = self._broken_layer or self.layers.culprit(self.layer_errors, self._probes[0])
+        culprit = self._broken_layer or self._culprit(self.layer_errors)
         if culprit is None:
             return Verdict("quantization", text, self.commands.more_precise(None))
         worst = culprit.layer
@@ -179,6 +189,8 @@ class Diagnosis:
         return Verdict("compiler", text, self.commands.compile())
 
     def _healthy(self) -> Verdict:
+        if (score := self.climb.top.score) and score.failures:
+            return Verdict("none", "A limit is missed, on too few frames to blame a step. Add frames.")
         text = f"No step loses much accuracy, up to {_LAST_STEP[self.climb.top.place.name]}."
         return Verdict("none", text if self.task else f"{text} Without --task, only a gross loss shows.")
 
@@ -190,9 +202,20 @@ class Diagnosis:
 
     @cached_property
     def _broken_layer(self) -> Culprit | None:
-        broken = [layer for layer in self.layer_errors if layer.local_sqnr_db < _BROKEN_LAYER_DB]
-        found = self.layers.culprit(broken, self._probes[0])
+        """Two cheap looks spare a healthy bundle the cost of measuring every layer in full."""
+        if all(output.difference.sqnr_db >= _HARMED_DB for output in self._active_outputs):
+            return None
+        if self.layers.lowest_local_db(self._probes[0]) >= _BROKEN_LAYER_DB:
+            return None
+        found = self._culprit([one for one in self.layer_errors if one.local_sqnr_db < _BROKEN_LAYER_DB])
         return found if found and found.output_db < _HARMED_DB else None
+
+    def _culprit(self, errors: Sequence[LayerError]) -> Culprit | None:
+        return self.layers.culprit(errors, self._probes[0], [one.spec.name for one in self._active_outputs])
+
+    @property
+    def _active_outputs(self) -> list[OutputComparison]:
+        return [output for output in self.climb.top.simulated.outputs if not output.is_idle]
 
     @cached_property
     def _calibration(self) -> Fingerprints:

@@ -12,6 +12,7 @@ from typing import Any
 
 from edgekit.bundle import FLOAT, PROTOTXT, Bundle
 from edgekit.evaluate.calibrated import is_calibration
+from edgekit.evaluate.check import is_float_model
 from edgekit.evaluate.layers.shared import SharedLayer, nodes_behind
 from edgekit.recipe import CompileSettings, PathLike, Preprocess, Recipe
 from edgekit.runtime.deployments import deployed_name
@@ -41,8 +42,9 @@ class Commands:
         used["prototxt"] = used.get("prototxt") and _path(path / PROTOTXT)
         words = ["compile"]
         if not (recipe.model and recipe.model.name == manifest.recipe.get("model")):
-            words.append(_path(path / FLOAT))
-            used = {key: value for key, value in used.items() if key not in _IN_FLOAT_MODEL}
+            words.append(_path(self._model or path / FLOAT))
+            if not self._model:
+                used = {key: value for key, value in used.items() if key not in _IN_FLOAT_MODEL}
         beside = path if path.name not in ("", "..") else path.resolve()
         words += [
             "--calib",
@@ -87,9 +89,17 @@ class Commands:
     @cached_property
     def calibration(self) -> Path | None:
         """A bundle records the name and the digests of its frames, but not where they are."""
-        name, named = self.bundle.manifest.recipe.get("calib"), self.recipe.calib
-        near = [folder / name for folder in (self.data.parent, Path(), self.bundle.path.parent) if name]
-        return next((path for path in (named, *near) if path and is_calibration(path, self.bundle)), None)
+        places = (self.recipe.calib, *self._near("calib"))
+        return next((path for path in places if path and is_calibration(path, self.bundle)), None)
+
+    @cached_property
+    def _model(self) -> Path | None:
+        """The user's own file, which gives the new bundle the name of this one."""
+        return next((path for path in self._near("model") if is_float_model(path, self.bundle)), None)
+
+    def _near(self, key: str) -> list[Path]:
+        name = self.bundle.manifest.recipe.get(key)
+        return [folder / name for folder in (self.data.parent, Path(), self.bundle.path.parent) if name]
 
     def _line(self, words: list[str]) -> str:
         words = ["edgekit", *words, *(["--config", _path(Path(self.config))] if self.config else [])]

@@ -78,14 +78,16 @@ class Layers:
 
     def errors(self, frames: Sequence[Feed]) -> tuple[LayerError, ...]:
         totals = {layer: _Sums() for layer in self._layers}
-        for frame in tracked(frames if totals else (), "Comparing layer by layer", len(frames)):
-            expected = self._float.run(frame)
-            for layer, sums in totals.items():
-                sums.add_range(layer, expected[layer.name])
+
+        def add(frame: Feed) -> None:  # its tensors are freed before the next frame's are made
+            expected = self._add_ranges(frame, totals)
             for layer, values in self._in_float_units(self._whole.run(frame), expected):
-                totals[layer].accumulated += _energy(layer.felt(values) - layer.felt(expected[layer.name]))
+                totals[layer].accumulated += _noise(layer, values, expected)
             for layer, values in self._alone(frame, expected):
-                totals[layer].local += _energy(layer.felt(values) - layer.felt(expected[layer.name]))
+                totals[layer].local += _noise(layer, values, expected)
+
+        for frame in tracked(frames if totals else (), "Comparing layer by layer", len(frames)):
+            add(frame)
         return tuple(
             LayerError(
                 tensor=layer.name,
@@ -100,12 +102,24 @@ class Layers:
             for layer, sums in totals.items()
         )
 
-    def culprit(self, errors: Sequence[LayerError], frame: Feed) -> Culprit | None:
+    def lowest_local_db(self, frame: Feed) -> float:
+        """Holds each of float's tensors once, in the simulator's units, where `errors` holds it twice."""
+        if not self._layers:
+            return math.inf
+        given, lowest = self._float.run(frame), math.inf
+        for layer in self._layers:
+            given[layer.name] = layer.stored(given[layer.name])
+        for layer, values in self._in_float_units(self._isolated.run(given | frame), given):
+            expected = layer.felt(given[layer.name] * layer.scales(values))
+            noise = _energy(layer.felt(values) - expected)
+            lowest = min(lowest, _Sums(values.size, signal=_energy(expected)).db(noise))
+        return lowest
+
+    def culprit(self, errors: Sequence[LayerError], frame: Feed, outputs: Sequence[str]) -> Culprit | None:
         """Of the layers with most local error, the one whose error alone does the float model most harm."""
-        if not errors:
+        if not (errors and outputs):
             return None
         suspects, path = _noisiest(errors), self._bundle.path / FLOAT
-        outputs = [spec.name for spec in self._bundle.manifest.outputs]
         names = {suspect.tensor for suspect in suspects}
         alone = {
             layer.name: v for layer, v in self._alone(frame, self._float.run(frame)) if layer.name in names
@@ -137,18 +151,18 @@ class Layers:
     def _ranges(self, frames: Sequence[Feed]) -> dict[SharedLayer, _Sums]:
         totals = {layer: _Sums() for layer in self._layers}
         for frame in frames if totals else ():
-            expected = self._float.run(frame)
-            for layer, sums in totals.items():
-                sums.add_range(layer, expected[layer.name])
+            self._add_ranges(frame, totals)
         return totals
 
+    def _add_ranges(self, frame: Feed, totals: dict[SharedLayer, _Sums]) -> Feed:
+        expected = self._float.run(frame)
+        for layer, sums in totals.items():
+            sums.add_range(layer, expected[layer.name])
+        return expected
+
     def _alone(self, frame: Feed, expected: Feed) -> Iterator[tuple[SharedLayer, Array]]:
-        given = {
-            layer.name: np.asarray(expected[layer.name] / layer.scales(expected[layer.name]), np.float32)
-            for layer in self._layers
-            if layer.name not in frame
-        }
-        return self._in_float_units(self._isolated.run(frame | given), expected)
+        given = {layer.name: layer.stored(expected[layer.name]) for layer in self._layers}
+        return self._in_float_units(self._isolated.run(given | frame), expected)
 
     def _in_float_units(self, simulated: Feed, expected: Feed) -> Iterator[tuple[SharedLayer, Array]]:
         for layer in self._layers:
@@ -171,6 +185,10 @@ class Layers:
 
 def _noisiest(errors: Sequence[LayerError]) -> list[LayerError]:
     return sorted(errors, key=lambda error: error.local_sqnr_db)[:_SUSPECTS]
+
+
+def _noise(layer: SharedLayer, values: Array, expected: Feed) -> float:
+    return _energy(layer.felt(values) - layer.felt(expected[layer.name]))
 
 
 def _energy(values: Array) -> float:

@@ -18,6 +18,8 @@ _FLOOR = 0.01  # of the scores that are ranked
 
 
 class Detect(Task[Matches]):
+    fewest_classes = 1
+
     def __init__(self, setting: Setting) -> None:
         super().__init__(setting)
         if setting.input_size is None:

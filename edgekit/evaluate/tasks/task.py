@@ -24,6 +24,7 @@ class Task(ABC, Generic[Summary]):
     titles: dict[str, str]  # by metric; the first is the main one
     chance = 0.0  # what guessing scores
     all_or_nothing = False  # each frame is right or wrong
+    fewest_classes = 2  # in float's answers; a model that ignores its input could agree with fewer
 
     def __init__(self, setting: Setting) -> None:
         self.options, self.class_names = setting.options, setting.class_names
@@ -95,6 +96,12 @@ class Scorer:
             before = dict(zip(float_classes, reference(once)[1][0].tolist(), strict=True))
         pairs = {n: (before.get(n, np.nan), after.get(n, np.nan)) for n in sorted(after | before)}
         judged = gates.judge(task.options, metrics, count, task.chance)
+        if not (labels or judged.failures) and 0 < len(classes) < task.fewest_classes:
+            judged.enough_frames = False
+            judged.warnings.append(
+                f"The float model answers only class {task.row_name(classes[0])} on these frames, so "
+                "agreement shows little. Check the preprocessing, or use other frames."
+            )
         return TaskScore(
             name=str(task.options.task),
             metric=metrics[0].name,

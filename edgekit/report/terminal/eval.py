@@ -39,7 +39,10 @@ def render(result: EvalResult, console: Console) -> None:
 
 def _show_pass(console: Console, result: EvalResult) -> None:
     figure = f"mean absolute difference {result.mad:.4g} ({'simulated' if result.on == 'sim' else result.on})"
-    if result.task and result.task.gates and not result.task.enough_frames:
+    has_limits = result.max_mad is not None or (result.task and result.task.gates)
+    if has_limits and result.verdict.stage != "none":
+        labelled(console, "Result:", "bold yellow", f"within the limits, but see the verdict; {figure}.")
+    elif has_limits and result.task and not result.task.enough_frames:
         labelled(
             console, "Result:", "bold yellow", f"within the limits, on too few frames to be sure; {figure}."
         )

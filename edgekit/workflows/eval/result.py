@@ -20,8 +20,10 @@ def result_of(diagnosis: Diagnosis, *, with_layers: bool) -> EvalResult:
     climb, limits = diagnosis.climb, diagnosis.limits
     place, found, score = climb.top.place, climb.top.against_float, climb.top.score
     broken = tuple(verdict.broken_outputs(found))
+    has_limits = limits.max_mad is not None or bool(score and score.gates)
     failures = [
         *broken,
+        *(() if broken or has_limits else verdict.useless_outputs(found)),
         *verdict.missed_limits(found, limits.max_mad),
         *(score.failures if score else ()),
         *(() if broken else diagnosis.failures()),
@@ -60,7 +62,7 @@ def result_of(diagnosis: Diagnosis, *, with_layers: bool) -> EvalResult:
         layers=diagnosis.layer_errors if with_layers or sim_loses else (),
         worst_frames=tuple(WorstFrame(sample.name, sample.index, sample.figure) for sample in climb.worst),
         failures=tuple(failures),
-        warnings=tuple(warnings),
+        warnings=tuple(warning for warning in warnings if warning not in failures),
     )
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from edgekit.bundle import CALIBRATION, CHECK_FRAMES, FLOAT, SCALES, SIM, Bundle
+from edgekit.bundle import CALIBRATION, CHECK_FRAMES, CHECK_RESULTS, FLOAT, SCALES, SIM, Bundle
 from edgekit.errors import CheckFailed, EnvironmentFault, InputError
 from edgekit.evaluate import places
 from edgekit.recipe import CompileSettings, Recipe, override
@@ -69,7 +69,7 @@ class Where:
 def require_intact(bundle: Bundle, place: places.Place) -> None:
     findings = verify_folder(bundle.path)[1] if place.uses_artifacts else Findings()
     optional = [name for name in (SCALES, CALIBRATION) if name in bundle.manifest.files]
-    check_hashes(bundle, [FLOAT, SIM, CHECK_FRAMES, *optional], findings)
+    check_hashes(bundle, [FLOAT, SIM, CHECK_FRAMES, CHECK_RESULTS, *optional], findings)
     # Measuring is how the user decides on a bundle that edgekit mispredicted.
     if fault := next((fault for fault in findings.faults if fault.code not in MISMATCHES), None):
         raise CheckFailed(f"{bundle.path} cannot be trusted: {fault.message}", fault.remedy)

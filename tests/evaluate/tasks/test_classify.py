@@ -62,7 +62,9 @@ def test_the_drops_interval_is_paired(tmp_path):
     ],
 )
 def test_gates(right, frames, limits, passed, enough):
-    score = scored(right_on(frames, frames), right_on(right, frames), "classify", **limits)
+    expected, actual = right_on(frames, frames), right_on(right, frames)
+    expected[0] = actual[0] = right_on(0, 1)[0]  # one class alone would decide nothing
+    score = scored(expected, actual, "classify", **limits)
     assert (score.gates[0].passed, not score.failures, score.enough_frames) == (passed, passed, enough)
     assert any("Too few frames" in warning for warning in score.warnings) != enough
 
