@@ -15,7 +15,8 @@ from typing import Any
 
 import onnx_ir as ir
 
-from edgekit.errors import CheckFailed, EdgekitError, EnvironmentFault, InputError
+from edgekit.errors import CheckFailed, EdgekitError, InputError
+from edgekit.extras import require_extra
 from edgekit.graph import compare
 from edgekit.graph.load import load_model
 from edgekit.graph.nodes import name_of
@@ -197,14 +198,8 @@ def _build(reference: str) -> object:
 
 
 def _require_torch() -> None:
-    try:
-        for name in ("torch", "onnxscript", "safetensors"):
-            importlib.import_module(name)
-    except ImportError as error:
-        raise EnvironmentFault(
-            f"A PyTorch model needs edgekit's `torch` extra: {error}.",
-            'Run `pip install ".[torch]"` in the checkout of edgekit, or give an .onnx file.',
-        ) from error
+    for module in ("torch", "onnxscript", "safetensors"):
+        require_extra("torch", "A PyTorch model", module)
 
 
 @contextmanager
