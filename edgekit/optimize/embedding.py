@@ -45,6 +45,12 @@ def extensions_library() -> str:
     )
 
 
+def image_inputs(graph: ir.Graph, shapes: Mapping[str, tuple[int, ...]]) -> list[TensorSpec]:
+    specs = [replace(spec, shape=shapes.get(spec.name, spec.shape)) for spec in map(spec_of, graph.inputs)]
+    found = [spec for spec in specs if channel_axis(spec.shape) is not None]
+    return [spec for spec in found if len(spec.shape) == 4] or found
+
+
 def image_input(graph: ir.Graph, shapes: Mapping[str, tuple[int, ...]], settings: Preprocess) -> TensorSpec:
     """The one input that takes an image, with all its sizes, if `settings` can be embedded for it."""
     if settings.interpolation not in INTERPOLATIONS:
@@ -52,9 +58,7 @@ def image_input(graph: ir.Graph, shapes: Mapping[str, tuple[int, ...]], settings
             f"The interpolation `{settings.interpolation}` cannot be embedded.",
             f"Choose one of: {', '.join(INTERPOLATIONS)}.",
         )
-    specs = [replace(spec, shape=shapes.get(spec.name, spec.shape)) for spec in map(spec_of, graph.inputs)]
-    found = [spec for spec in specs if channel_axis(spec.shape) is not None]
-    found = [spec for spec in found if len(spec.shape) == 4] or found
+    found = image_inputs(graph, shapes)
     if len(found) != 1:
         raise InputError(
             f"--embed-preprocessing needs one input that takes an image, and the model has {len(found)}: its "

@@ -27,18 +27,18 @@ _RANDOM = {
 }
 
 
-def session_of(model: ir.Model) -> Session:
+def session_of(model: ir.Model, library: str | None = None) -> Session:
     """Runs each node as written, on the CPU. Every new session draws the same random numbers."""
     if unseeded(model):
         model = model.clone()
         for seed, node in enumerate(unseeded(model)):
             node.attributes.add(ir.AttrFloat32("seed", float(seed)))
     if files.weight_bytes(model) <= MAX_BYTES:
-        return Session(files.whole(model), frugal=True)
+        return Session(files.whole(model), frugal=True, library=library)
     path = Path(tempfile.mkdtemp(prefix="edgekit-"), "model.onnx")
     try:
         files.save(model, path)
-        session = Session(path, frugal=True)
+        session = Session(path, frugal=True, library=library)
     except BaseException:
         shutil.rmtree(path.parent, ignore_errors=True)
         raise

@@ -72,14 +72,13 @@ def _optimized(source: Path, name: Path, own: set[Path], steps: Steps, folder: P
 
 
 def _divided(steps: Steps, models: Mapping[Path, ir.Model]) -> dict[Path, Steps]:
-    """--shape, --loop, --data and --block-node go to the models that they fit. Each must fit one."""
+    """A flag that concerns certain inputs or nodes goes to the models that it fits, and must fit one."""
     divided, refusals = {}, []
     nodes = {name: set(map(name_of, model.graph.all_nodes())) for name, model in models.items()}
     for name, model in models.items():
         inputs = set(map(name_of, model.graph.inputs))
         own = replace(steps, shape={key: sizes for key, sizes in steps.shape.items() if key in inputs})
-        if not inputs.issuperset(steps.wrapping.states):
-            own = replace(own, wrapping=replace(steps.wrapping, states={}, timestep=None))
+        own = replace(own, wrapping=steps.wrapping.fitted(model.graph, own.shape))
         try:
             open_samples(model, own.data, own.shape, own.preprocess)[0]
         except InputError as error:
@@ -93,7 +92,9 @@ def _divided(steps: Steps, models: Mapping[Path, ir.Model]) -> dict[Path, Steps]
     for key in steps.shape.keys() - {key for own in divided.values() for key in own.shape}:
         raise InputError(f"No model in the folder has an input {key!r}.", "Check the name in --shape.")
     if steps.wrapping.states and not any(own.wrapping.states for own in divided.values()):
-        raise InputError("No model in the folder has the inputs that --loop names.", "Check the names.")
+        raise InputError("No model in the folder has all that --loop names.", "Check the names.")
+    if steps.wrapping.embeds and not any(own.wrapping.embeds for own in divided.values()):
+        raise InputError("No model in the folder takes an image.", "Leave out --embed-preprocessing.")
     if steps.data and len(refusals) == len(models):
         raise InputError(
             f"{steps.data} fits no model in the folder. {refusals[0]}",

@@ -1,13 +1,14 @@
 """The steps of `optimize` that change a model's inputs: the loop, then the embedded preprocessing."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import onnx_ir as ir
 
 from edgekit.bundle import Feed
 from edgekit.errors import InputError
+from edgekit.graph.nodes import name_of
 from edgekit.graph.opset import raise_opset
 from edgekit.optimize import embedding, embedding_graph, files, loop
 from edgekit.optimize.embedding import Embedded
@@ -41,6 +42,13 @@ class Wrapping:
 
     def __bool__(self) -> bool:
         return bool(self.states or self.embeds)
+
+    def fitted(self, graph: ir.Graph, shapes: Shapes) -> "Wrapping":
+        """What concerns one model of a folder. In a pipeline, several may have an input called `sample`."""
+        inputs, outputs = (set(map(name_of, values)) for values in (graph.inputs, graph.outputs))
+        own = replace(self, embeds=self.embeds and bool(embedding.image_inputs(graph, shapes)))
+        loops = inputs.issuperset(self.states) and outputs.issuperset(self.states.values())
+        return own if loops else replace(own, states={}, timestep=None)
 
     def prepared(self, model: ir.Model, shapes: Shapes, preprocess: Preprocess) -> ir.Model:
         """Refuse before the slow steps, and raise an opset that is too old while ONNX still can."""

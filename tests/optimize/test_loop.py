@@ -96,6 +96,33 @@ def test_it_equals_a_python_loop_without_timesteps(tmp_path, opset, ir_version):
         np.testing.assert_allclose(session.run(["y"], feed)[0], in_numpy([2] * count)[1], rtol=0, atol=1e-5)
 
 
+def test_it_follows_fusion_and_fp16(tmp_path):
+    step, half = denoiser(tmp_path), tmp_path / "half.onnx"
+    edgekit.optimize(step, output=half, fuse=True, fp16=True)
+    session, x = ort.InferenceSession(half), X
+    for t in (9, 4, 3):
+        (x,) = session.run(["y"], {"x": x, "guide": GUIDE, "t": np.array(t, np.float32)})
+    session = looped(step, fuse=True, fp16=True, loop={"x": "y"}, timestep="t")
+    (y,) = session.run(["y"], {"x": X, "guide": GUIDE, "timesteps": np.float32([9, 4, 3])})
+    np.testing.assert_allclose(y, x, rtol=0, atol=1e-5)
+    assert (tmp_path / "looped.onnx").read_bytes().count(WEIGHTS.astype(np.float16).tobytes()) == 1
+
+
+def test_in_a_folder_each_flag_goes_to_the_model_that_it_fits(tmp_path):
+    for name in ("encoder", "unet"):
+        (tmp_path / "in" / name).mkdir(parents=True)
+    saved(
+        tmp_path / "in/encoder",
+        "g (float[1,3,8,8] x) => (float[1,3,8,8] z) { n = RandomNormalLike(x)\n z = Add(x, n) }",
+    )
+    denoiser(tmp_path / "in/unet")
+    encoder, unet = edgekit.optimize(
+        tmp_path / "in", output=tmp_path / "out", loop={"x": "y"}, embed_preprocessing=True
+    ).models
+    assert (encoder.loop, encoder.embedded.replaces) == (None, "x")
+    assert (unet.loop.counter, unet.embedded) == ("steps", None)
+
+
 def test_weights_are_stored_once(tmp_path):
     looped(denoiser(tmp_path), loop={"x": "y"}, timestep="t")
     assert (tmp_path / "looped.onnx").read_bytes().count(WEIGHTS.tobytes()) == 1
@@ -143,9 +170,7 @@ def test_a_wrong_loop_is_not_written(tmp_path, monkeypatch):
 
 
 def test_a_step_that_draws_noise_is_not_called_equal(tmp_path):
-    step = saved(
-        tmp_path, "g (float[8] x) => (float[8] y) { n = RandomNormalLike<seed=1.0>(x)\n y = Add(x, n) }"
-    )
+    step = saved(tmp_path, "g (float[8] x) => (float[8] y) { n = RandomNormalLike(x)\n y = Add(x, n) }")
     (result,) = edgekit.optimize(step, output=tmp_path / "out.onnx", loop={"x": "y"}).models
     assert result.loop.change is None
     assert "not compared" in result.warnings[0]
