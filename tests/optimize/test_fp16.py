@@ -12,7 +12,7 @@ import edgekit
 from edgekit.cli import cli
 from edgekit.errors import CheckFailed, InputError
 from edgekit.optimize import files, running
-from edgekit.optimize.fp16 import search, twin
+from edgekit.optimize.fp16 import conversion, search, switches, twin
 
 HALF, FLOAT = onnx.TensorProto.FLOAT16, onnx.TensorProto.FLOAT
 RNG = np.random.default_rng(0)
@@ -245,6 +245,17 @@ def test_casts_and_overflow_in_every_scope(tmp_path, body):
     for x in (5 * X, -abs(X)):
         got, wanted = (twin.rounding_session(files.load(p)).run({"x": x})["y"] for p in (output, source))
         assert 0 < abs(got - wanted).max() < 0.03
+
+
+@pytest.mark.parametrize("body", BODIES)
+def test_the_searchs_switches_give_what_the_converted_model_gives(tmp_path, body):
+    model = files.load(between_layers(tmp_path, BODIES[body], "float one = {1}"))
+    converter, rng = conversion.Converter(conversion.prepared(model)), np.random.default_rng(0)
+    board = switches.Switchboard(converter.convert(()), converter.operands)
+    for _ in range(5):
+        chosen = {name for name in converter.operands if rng.random() < 0.5}
+        wanted = twin.rounding_session(converter.convert(chosen)).run({"x": X})["y"]
+        np.testing.assert_array_equal(board.run(chosen, {"x": X})["y"], wanted)
 
 
 def test_a_loop_that_never_runs(tmp_path):

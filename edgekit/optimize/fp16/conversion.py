@@ -37,7 +37,7 @@ class Converter:
         self.model, self._half_io = model, half_io
         found = {name_of(node): switchable(node, model.opset_imports) for node in model.graph.all_nodes()}
         self.operands = {name: operands for name, operands in found.items() if operands is not None}
-        self._rounded: dict[int, ir.Tensor] = {}
+        self._rounded: dict[int, ir.TensorProtocol] = {}
 
     def convert(self, halved: Collection[str]) -> ir.Model:
         """A copy with the named nodes in fp16. Values enter and leave If and Loop bodies as float32."""
@@ -96,7 +96,7 @@ class Converter:
             value.name, other.name = names.fresh(f"{name}_{'fp16' if is_half else 'fp32'}"), name
             replace_output(graph, value, other)
 
-    def _round(self, tensor: ir.TensorProtocol) -> ir.Tensor:
+    def _round(self, tensor: ir.TensorProtocol) -> ir.TensorProtocol:
         if id(tensor) not in self._rounded:
             with np.errstate(over="ignore"):
                 values = tensor.numpy().astype(np.float16)

@@ -1,17 +1,15 @@
 """How far a converted model lies from the original when fp16 really rounds."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 import numpy as np
-import onnx_ir as ir
 
 from edgekit.bundle import Feed
 from edgekit.errors import InputError
 from edgekit.graph.compare import largest_change
 from edgekit.metrics import Difference
-from edgekit.optimize.fp16.twin import rounding_session
 from edgekit.optimize.running import Reference
 
 
@@ -23,11 +21,11 @@ class Errors:
     change: float  # RMS, as a share of the output's own
 
 
-def errors(model: ir.Model, reference: Reference, frames: Sequence[int]) -> list[Errors]:
-    session, found = rounding_session(model), []
+def errors(run: Callable[[Feed], Feed], reference: Reference, frames: Iterable[int]) -> list[Errors]:
+    found = []
     for index in frames:
         try:
-            found.append(_between(reference.results[index], session.run(reference.frames[index])))
+            found.append(_between(reference.results[index], run(reference.frames[index])))
         except InputError:  # such as an index that rounding pushed out of bounds
             found.append(Errors(math.inf, math.inf))
     return found

@@ -10,7 +10,7 @@ import onnx_ir as ir
 from onnxruntime.capi import _pybind_state
 
 from edgekit.graph.inference import infer_types
-from edgekit.graph.nodes import attribute, subgraphs_of
+from edgekit.graph.nodes import attribute, data, op_of, subgraphs_of
 
 FLOAT, HALF = ir.DataType.FLOAT, ir.DataType.FLOAT16
 
@@ -84,6 +84,11 @@ def switchable(node: ir.Node, opsets: dict[str, int], dtype: ir.DataType = FLOAT
 
 def known_operators() -> set[str]:
     return {name for _, name in _schemas()}
+
+
+def is_lookup(node: ir.Node) -> bool:
+    """It is enough to round the rows that it picks, which spares a copy of the whole table."""
+    return op_of(node) == "Gather" and data(node).const_value is not None
 
 
 def is_float(value: ir.Value | None, dtype: ir.DataType = FLOAT) -> bool:

@@ -1,7 +1,7 @@
 """The fp16 step: keep what cannot be halved, convert the rest, and search if that is not good enough."""
 
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 import onnx_ir as ir
@@ -16,6 +16,8 @@ from edgekit.optimize.fp16.judge import Errors, errors
 from edgekit.optimize.fp16.ranges import peaks
 from edgekit.optimize.fp16.request import Fp16Request
 from edgekit.optimize.fp16.search import culprits
+from edgekit.optimize.fp16.switches import Switchboard
+from edgekit.optimize.fp16.twin import rounding_session
 from edgekit.optimize.running import Reference, session_of
 from edgekit.progress import announce, progress
 
@@ -53,8 +55,9 @@ def halve(model: ir.Model, request: Fp16Request, reference: Reference) -> tuple[
     if request.half_io:
         reference = Reference([_half(frame) for frame in reference.frames], reference.results)
     nodes = {name_of(node): node for node in model.graph.all_nodes() if node.name in converter.operands}
-    trials = _Trials(converter, reference, request.tolerance)
-    halved = trials.narrow({name: node for name, node in nodes.items() if name not in reasons})
+    candidates = {name: node for name, node in nodes.items() if name not in reasons}
+    trials = _Trials(converter, candidates, reference, request.tolerance)
+    halved = trials.narrow()
     findings = Halved(
         nodes=len(halved),
         kept=tuple(
@@ -96,19 +99,23 @@ def _half(frame: Feed) -> Feed:
 
 
 class _Trials:
-    def __init__(self, converter: Converter, reference: Reference, tolerance: float | None) -> None:
+    def __init__(
+        self, converter: Converter, nodes: dict[str, ir.Node], reference: Reference, tolerance: float | None
+    ) -> None:
+        self._nodes = nodes
         self._converter, self._reference, self._tolerance = converter, reference, tolerance
         self._limit = tolerance or MOST_CHANGE
         self.count = 0
         self.latest: list[Errors] = []  # of every frame
 
-    def narrow(self, nodes: dict[str, ir.Node]) -> list[str]:
-        """Those of `nodes` that may be fp16. The search uses the worst frames, and the verdict all."""
+    def narrow(self) -> list[str]:
+        """The nodes that may be fp16. The search uses the worst frames, and the verdict all."""
+        nodes = self._nodes
         halved, hard_frames = list(nodes), []
         layers = {name for name, node in nodes.items() if hazards.is_layer(node)}
         costs = {name: _NODE_COST + _weight_bytes(node) for name, node in nodes.items()}
         while True:
-            self.latest = self._errors(frozenset(halved), list(range(len(self._reference.frames))))
+            self.latest = self._verdict(halved)
             scores = [self._score(frame) for frame in self.latest]
             if max(scores) <= self._limit:
                 return halved
@@ -127,11 +134,19 @@ class _Trials:
                 raise self._failure(first)
 
     def _error(self, frames: list[int], halved: frozenset[str]) -> float:
-        return max(map(self._score, self._errors(halved, frames)))
-
-    def _errors(self, halved: frozenset[str], frames: list[int]) -> list[Errors]:
         self.count += 1
-        return errors(self._converter.convert(halved), self._reference, frames)
+        return max(map(self._score, errors(partial(self._board.run, halved), self._reference, frames)))
+
+    @cached_property
+    def _board(self) -> Switchboard:
+        operands = {name: self._converter.operands[name] for name in self._nodes}
+        return Switchboard(self._converter.convert(()), operands)
+
+    def _verdict(self, halved: list[str]) -> list[Errors]:
+        """Always from the converted model itself."""
+        self.count += 1
+        session = rounding_session(self._converter.convert(set(halved)))
+        return errors(session.run, self._reference, range(len(self._reference.frames)))
 
     def _score(self, found: Errors) -> float:
         return found.change if self._tolerance is None else found.max_abs

@@ -13,7 +13,7 @@ from edgekit.errors import EnvironmentFault
 from edgekit.graph.nodes import data, name_of, op_of
 from edgekit.graph.session import Session
 from edgekit.optimize.fp16.editing import Names, cast, replace_output
-from edgekit.optimize.fp16.operands import FLOAT, HALF, Operands, annotate, retype, switchable
+from edgekit.optimize.fp16.operands import FLOAT, HALF, Operands, annotate, is_lookup, retype, switchable
 from edgekit.optimize.running import session_of
 
 _OVERFLOWS = """<ir_version: 8, opset_import: ["": 17]>
@@ -33,14 +33,9 @@ def twin(model: ir.Model) -> ir.Model:
     for graph in list(model.graphs()):
         for node in list(graph):
             operands = switchable(node, model.opset_imports, HALF)
-            if operands is not None and not _is_exact(node):
+            if operands is not None and op_of(node) != "Cast" and not is_lookup(node):
                 _widen(graph, node, operands, names)
     return model
-
-
-def _is_exact(node: ir.Node) -> bool:
-    """Looking up rows needs no float32 copy of the whole table."""
-    return op_of(node) == "Cast" or (op_of(node) == "Gather" and data(node).const_value is not None)
 
 
 def _widen(graph: ir.Graph, node: ir.Node, operands: Operands, names: Names) -> None:
