@@ -1,7 +1,6 @@
 """Fitting a network layer by layer, each on the quantized outputs of those before it."""
 
 import math
-import shlex
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -21,6 +20,7 @@ from edgekit.quantize.kernels import FloatLayer, integer_kernel
 from edgekit.quantize.patches import patches, positions
 from edgekit.quantize.ranges import choose_pin
 from edgekit.quantize.sensitivity import Profile, plain_profile
+from edgekit.shell import quoted
 from edgekit.tidl.arithmetic import (
     FixedLayer,
     Format,
@@ -128,7 +128,7 @@ class Fitter:
             return "it is 16-bit already: give more frames, or --keep-on-arm"
         if layer.kind is Kind.INPUT:
             return "it enters the accelerator as int8: --bits 16"
-        return f"--layer-16bit {shlex.quote(handle)}" if handle else "give or raise --max-16bit"
+        return f"--layer-16bit {quoted(handle)}" if handle else "give or raise --max-16bit"
 
     def _is_fitted(self, layer: Layer) -> bool:
         """A gate's multipliers came after the measurements, and mostly lie on their grid already."""

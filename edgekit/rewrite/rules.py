@@ -1,10 +1,16 @@
 """Every rewrite, in the order in which they are tried."""
 
-from edgekit.rewrite import convolutions, elementwise, pools, resizes, slices
+from edgekit.rewrite import convolutions, elementwise, pools, resizes, signals, slices
 from edgekit.rewrite.site import Rule
 
 RULES = (
     Rule("dead-branch", "Drops a branch that is multiplied by 0.", ("Add",), elementwise.dead_branch),
+    Rule(
+        "one-row",
+        "1-D convolutions and pools, and the layers between them, run on an image of one row.",
+        (*signals.WINDOWS, *signals.POINTWISE),
+        signals.as_one_row,
+    ),
     Rule(
         "space-to-depth",
         "SpaceToDepth, or YOLO's Focus of strided slices, becomes a convolution or joins the next one.",

@@ -70,6 +70,9 @@ LEFT_ALONE = {
     "an oblong max pool": lambda g, x: g.MaxPool(x, kernel_shape=[5, 3]),
     "an average without its padding": lambda g, x: g.AveragePool(x, kernel_shape=[5, 5], pads=[2] * 4),
     "partial windows": lambda g, x: g.AveragePool(x, kernel_shape=[5, 5], strides=[4, 4], ceil_mode=1),
+    "a 1-D average without its padding": lambda g, x: g.AveragePool(
+        g.Sin(g.Reshape(x, [1, 4, 144])), kernel_shape=[3], pads=[1, 1]
+    ),
     "a small global average": lambda g, x: g.GlobalAveragePool(x),
     "a mean of channels": lambda g, x: g.ReduceMean(x, axes=[1]),
     "a mean of everything": lambda g, x: g.ReduceMean(x),

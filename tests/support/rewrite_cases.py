@@ -100,6 +100,22 @@ def _dead_branch(g):
     return g.Add(*g.pick((g.mixed(x), gated), (gated, g.mixed(x))))
 
 
+@case("one-row")
+def _one_row(g):
+    x, taps = g.input(1, 4, g.between(40, 60)), g.pick(1, 3, 5, 7)
+    stride, dilation = g.pick((1, 1), (2, 1), (1, 2))
+    group, pads = g.pick(1, 2, 4), [g.between(0, taps // 2) for _ in "ab"]
+    weights = g.weights(4, 4 // group, taps)
+    x = g.Relu(
+        g.Conv(x, weights, g.weights(4), strides=[stride], dilations=[dilation], pads=pads, group=group)
+    )
+    x = g.Add(g.Mul(x, g.weights(4, 1)), g.Sigmoid(g.Conv(x, g.weights(4, 4, 3), pads=[1, 1])))
+    x = g.Concat(x, g.Tanh(x), axis=g.pick(1, -2))
+    pool, size = g.pick(g.MaxPool, g.AveragePool), g.pick(2, 3)
+    x = pool(x, kernel_shape=[size], strides=[2])
+    return g.GlobalAveragePool(x) if g.pick(True, False) else x
+
+
 @case("space-to-depth")
 def _space_to_depth(g):
     size, channels = g.pick(2, 2, 2, 3, 4), g.between(1, 3)
