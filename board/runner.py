@@ -119,11 +119,14 @@ def profile(job: Table, link: Link) -> None:
 def repeat(job: Table, session: Any, frame: Table, message: Table) -> Tuple[Table, Table]:
     specs = session.get_outputs()
     # TI's provider is timed as applications call it, and measures its own copies.
-    binding = None if job["provider"] == TIDL else bind(job, session, frame, message["types"])
+    binding: Any = None if job["provider"] == TIDL else bind(job, session, frame, message["types"])
     run = partial(session.run_with_iobinding, binding) if binding else partial(session.run, None, frame)
+    resizable = [spec.name for spec in specs if binding and set(map(type, spec.shape)) != {int}]
     runs: List[Table] = []
     deadline = time.monotonic() + BATCH_SECONDS
     while not runs or (len(runs) < message["count"] and time.monotonic() < deadline):
+        for name in resizable:  # a binding would hold it to the size of the last run
+            binding.bind_output(name, *job["device"])
         outputs, timing = timed(job, session, run)
         runs.append(timing)
     if not all(PLAIN_TENSOR.fullmatch(spec.type) for spec in specs):

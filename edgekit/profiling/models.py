@@ -21,6 +21,8 @@ from edgekit.profiling.timing import Latency, Opener, require_used, time_nodes, 
 from edgekit.runtime.board_facts import check_match
 from edgekit.runtime.runner import ACCELERATOR, CPU
 
+_FEWEST_FOR_SPREAD, _WIDEST_SPREAD = 10, 1.5
+
 Place = Literal["host", "sim", "board", "board-cpu"]
 _PLACES: dict[Place, str] = {
     "host": "{}",
@@ -70,6 +72,8 @@ def profile_model(machine: Machine, subject: Subject, setup: Setup, runs: int, w
     )
     warnings += _output_doubts(subject, timings.outputs, where)
     warnings += _doubts(subject, setup.provider, nodes)
+    if runs >= _FEWEST_FOR_SPREAD and timings.latency.p90_ms > _WIDEST_SPREAD * timings.latency.median_ms:
+        warnings.append(f"The runs of {name} vary widely. Is {machine.host.name} busy with other work?")
     if timings.unknown_options:
         warnings.append(f"{setup.provider} may have ignored {', '.join(timings.unknown_options)}.")
     if on == "board" and timings.latency.split is None:

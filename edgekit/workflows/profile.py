@@ -26,7 +26,7 @@ from edgekit.report.files import require_writable
 from edgekit.report.profile_files import write_profile
 from edgekit.report.results.profile import ProfileResult
 from edgekit.runtime.board import resolve_board
-from edgekit.workflows.verify import verify
+from edgekit.tidl.verification import verify_folder
 
 __all__ = ["ProfileResult", "profile"]
 
@@ -148,6 +148,6 @@ def _subjects(
             subjects.append(open_file(name, path, source, recipe.compile.shape, recipe.preprocess))
             continue
         subjects.append(open_bundle(name, path, source, on_board=on_board, cpu=cpu))
-        if on_board and not cpu and (faults := verify(path).faults):
+        if on_board and not cpu and (faults := verify_folder(path)[1].faults):
             raise CheckFailed(f"{path} fails verification: {faults[0].message}", faults[0].remedy)
     return subjects

@@ -73,6 +73,7 @@ def test_a_first_run_100_times_slower_and_the_profiler_are_left_out(profile, pat
         {f"p{p}_ms": cuts[p - 1] for p in (90, 95, 99)}
         | {"median_ms": 12, "mean_ms": 12, "min_ms": 2, "max_ms": 22, "split": None}
     )
+    assert "vary widely" in model["warnings"][0]
     [model] = profile("net.onnx", "--runs", 1)[1]["models"]
     assert [(n["name"], n["op"], n["ms"]) for n in model["nodes"]] == [
         ("square", "MatMul", 0.3),
@@ -93,6 +94,20 @@ def test_a_loop_and_a_bundle_side_by_side(profile, tmp_path):
     assert (status, nodes["steps"], nodes["step"]) == (0, ("", 1), ("steps", 3))
     assert (loop["on"], bundle["on"], len(bundle["runs_ms"])) == ("host", "sim", 3)
     assert "says nothing about the accelerator" in bundle["warnings"][0]
+
+
+def test_an_output_may_change_its_size_between_runs(profile):
+    save(
+        "(float[999] x) => (int64[1,?] y) { r = RandomNormalLike(x)  t = Relu(r)  y = NonZero(t) }",
+        "odd.onnx",
+    )
+    assert profile("odd.onnx", "--runs", 9)[0] == 0
+
+
+def test_a_logged_error_gives_no_latency(profile, patch_runtime):
+    patch_runtime("import os; os.write(2, b'[E:onnxruntime:Default, call.cc:1] The device is lost')")
+    status, result = profile("net.onnx")
+    assert (status, "The device is lost" in result["error"]["cause"]) == (1, True)
 
 
 def test_settings_reach_the_session(profile, patch_runtime):
