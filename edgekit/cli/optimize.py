@@ -17,6 +17,12 @@ def _states(context: click.Context, option: click.Parameter, texts: tuple[str, .
 @click.command("optimize", cls=Verb)
 @click.argument("model", type=PATH, required=False)
 @click.option("-o", "--output", type=PATH, required=True, metavar="OUT", help="An .onnx file, or a folder.")
+@click.option("--fuse", is_flag=True, help="Make attention, LayerNorm and Gelu one node each.")
+@click.option("--fp16", is_flag=True, help="Convert to fp16, except for nodes that need float32.")
+@click.option("--tolerance", type=float, metavar="X", help="With --data: no output element may move by more.")
+@click.option("--block-op", "block_ops", multiple=True, metavar="TYPE", help="Keep these in float32.")
+@click.option("--block-node", "block_nodes", multiple=True, metavar="NAME", help="Keep this in float32.")
+@click.option("--fp16-io", is_flag=True, help="Make the inputs and outputs fp16 too.")
 @click.option(
     "--loop",
     callback=_states,
@@ -28,6 +34,7 @@ def _states(context: click.Context, option: click.Parameter, texts: tuple[str, .
 @click.option("--embed-preprocessing", is_flag=True, help="Take a PNG or JPEG file's bytes. Not for boards.")
 @click.option("--data", type=PATH, metavar="DATA", help="Frames for the checks [default: random ones].")
 @model_options
+@click.option("--opset", type=int, metavar="N", help="Export a PyTorch MODEL at this opset, or fail.")
 @preprocess_options
 def command(**options: Any) -> object:
     """Prepare MODEL, or a folder of models, for the Arm cores or a GPU host.

@@ -3,9 +3,13 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from edgekit.errors import InputError
+from edgekit.graph.pytorch import is_pytorch
+from edgekit.optimize.fp16.request import Fp16Request
 from edgekit.recipe import Interpolation, PadPosition, PathLike, Resize, load_recipe, override
 from edgekit.report.results.optimize import OptimizeResult
-from edgekit.workflows.optimize_files import optimize_file
+from edgekit.workflows.optimize_file import optimize_file
+from edgekit.workflows.optimize_folder import optimize_folder
 from edgekit.workflows.optimize_wrapping import Wrapping
 from edgekit.workflows.optimizing import Steps
 from edgekit.workflows.origin import Model, Origin
@@ -17,6 +21,12 @@ def optimize(
     model: "Model | None" = None,
     *,
     output: PathLike,
+    fuse: bool = False,
+    fp16: bool = False,
+    tolerance: float | None = None,
+    block_ops: Sequence[str] | str = (),
+    block_nodes: Sequence[str] | str = (),
+    fp16_io: bool = False,
     loop: Mapping[str, str] | None = None,
     timestep: str | None = None,
     embed_preprocessing: bool = False,
@@ -24,6 +34,7 @@ def optimize(
     shape: Mapping[str, Sequence[int]] | None = None,
     weights: PathLike | None = None,
     example_inputs: object = None,
+    opset: int | None = None,
     mean: Sequence[float] | float | None = None,
     std: Sequence[float] | float | None = None,
     bgr: bool | None = None,
@@ -40,6 +51,14 @@ def optimize(
     """
     recipe = load_recipe(config)
     steps = Steps(
+        fuse=fuse,
+        opset=opset,
+        fp16=Fp16Request(
+            block_ops=(block_ops,) if isinstance(block_ops, str) else tuple(block_ops),
+            block_nodes=(block_nodes,) if isinstance(block_nodes, str) else tuple(block_nodes),
+            half_io=fp16_io,
+            tolerance=tolerance,
+        ).checked(asked=fp16, has_data=data is not None),
         wrapping=Wrapping(states=dict(loop or {}), timestep=timestep, embeds=embed_preprocessing),
         data=override(recipe.eval, data=data).data if data is not None else None,
         shape=override(recipe.compile, shape=shape).shape,
@@ -56,4 +75,10 @@ def optimize(
         ),
     )
     origin, destination = Origin.of(recipe, model, weights, example_inputs), Path(output).expanduser()
+    if opset is not None and not is_pytorch(origin.model):
+        raise InputError(
+            f"--opset is for exporting from PyTorch, and {origin.name} is ONNX.", "Leave it out."
+        )
+    if isinstance(origin.model, Path) and origin.model.is_dir():
+        return optimize_folder(origin.model, steps, destination)
     return optimize_file(origin, steps, destination)

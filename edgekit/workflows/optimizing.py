@@ -10,19 +10,27 @@ from edgekit.errors import CheckFailed, InputError
 from edgekit.graph.compare import TOLERANCE
 from edgekit.graph.session import Session
 from edgekit.optimize import files
+from edgekit.optimize.fp16.request import Fp16Request
+from edgekit.optimize.fp16.step import MOST_CHANGE, halve
+from edgekit.optimize.fusion import fuse
 from edgekit.optimize.loop_check import LIMIT
-from edgekit.optimize.running import Reference, session_of
+from edgekit.optimize.running import Reference, session_of, unseeded
 from edgekit.optimize.samples import open_samples
 from edgekit.recipe import Preprocess
 from edgekit.report.results.optimize import Agreement, OptimizedModel
 from edgekit.workflows.optimize_wrapping import Wrapping
 
+PRODUCER = "edgekit"
+
 
 @dataclass(frozen=True, kw_only=True)
 class Steps:
+    fuse: bool
+    opset: int | None
     data: Path | None
     shape: Mapping[str, tuple[int, ...]]
     preprocess: Preprocess
+    fp16: Fp16Request | None
     wrapping: Wrapping
 
 
@@ -33,6 +41,14 @@ def optimize_model(model: ir.Model, source: str, size: int, steps: Steps, path: 
     # A step that changes the inputs replaces `reference`; one that rounds raises `limit`.
     reference, limit = Reference.of(model, frames, guessed=steps.data is None), TOLERANCE
     model = steps.wrapping.prepared(model, steps.shape, steps.preprocess)
+    fused = None
+    if steps.fuse:  # it adds the random frames itself
+        model, fused = fuse(model, reference.frames if steps.data or steps.shape else [])
+
+    halved = None
+    if steps.fp16:
+        model, halved, reference = halve(model, steps.fp16, reference)
+        limit = max(MOST_CHANGE, 2 * halved.change)  # the CPU rounds elsewhere than the step's judge
 
     random, wrapped = steps.data is None, None
     if steps.wrapping:  # its inputs are about to change, so this is the last chance to compare
@@ -40,27 +56,42 @@ def optimize_model(model: ir.Model, source: str, size: int, steps: Steps, path: 
         wrapped = steps.wrapping.apply(model, steps.shape, steps.preprocess, reference, frames.paths)
         warnings += wrapped.warnings
 
+    model.producer_name, model.producer_version = PRODUCER, None
     written = files.save(model, path)
+    opset = _opset(path, steps.opset)
     if wrapped:
-        _checked(
-            lambda: Session(path, frugal=True, library=wrapped.library),
-            wrapped.reference,
-            LIMIT,
-            random=random,
-        )
+        _checked(lambda: _reopened(path, wrapped.library), wrapped.reference, LIMIT, random=random)
     else:
-        check = _checked(lambda: Session(path, frugal=True), reference, limit, random=random)
+        check = _checked(lambda: _reopened(path), reference, limit, random=random)
     return OptimizedModel(
         source=source,
         output=path,
-        opset=files.load(path).opset_imports[""],
+        opset=opset,
         bytes_before=size,
         bytes_after=sum(file.stat().st_size for file in written),
         check=check,
+        fused=fused,
+        fp16=halved,
         loop=wrapped.loop if wrapped else None,
         embedded=wrapped.embedded if wrapped else None,
         warnings=tuple(warnings),
     )
+
+
+def _opset(path: Path, wanted: int | None) -> int:
+    """Read back, since PyTorch's exporter keeps its own opset when it cannot convert."""
+    found = files.load(path).opset_imports[""]
+    if wanted not in (None, found):
+        raise CheckFailed(
+            f"Opset {wanted} was asked for, but the file has opset {found}.",
+            f"Nothing was written. Ask for opset {found}, or leave --opset out.",
+        )
+    return found
+
+
+def _reopened(path: Path, library: str | None = None) -> Session:
+    model = files.load(path)
+    return session_of(model, library) if unseeded(model) else Session(path, frugal=True, library=library)
 
 
 def _checked(load: Callable[[], Session], reference: Reference, limit: float, *, random: bool) -> Agreement:

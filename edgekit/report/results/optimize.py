@@ -2,6 +2,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from edgekit.optimize.embedding import Embedded
+from edgekit.optimize.fp16.step import Halved
+from edgekit.optimize.fusion import Fused
 from edgekit.optimize.loop_check import Looped
 
 
@@ -23,7 +25,9 @@ class OptimizedModel:
     opset: int  # read back from the file
     bytes_before: int
     bytes_after: int
+    fused: Fused | None
     check: Agreement  # of the model inside, if there is a loop or embedded preprocessing
+    fp16: Halved | None
     loop: Looped | None
     embedded: Embedded | None
     warnings: tuple[str, ...]

@@ -3,6 +3,8 @@ from rich.filesize import decimal
 
 from edgekit.report.results.optimize import OptimizedModel, OptimizeResult
 from edgekit.report.terminal import labelled, show_warnings
+from edgekit.report.terminal.optimize_fp16 import show_halved
+from edgekit.report.terminal.optimize_fusion import show_fused
 from edgekit.report.terminal.optimize_wrapping import show_embedded, show_loop
 
 
@@ -20,6 +22,8 @@ def _show_model(console: Console, model: OptimizedModel) -> None:
     labelled(
         console, "Wrote", "bold green", f"{model.output} from {model.source}: {sizes}, opset {model.opset}"
     )
+    if model.fused:
+        show_fused(console, model.fused)
     check = model.check
     labelled(
         console,
@@ -28,6 +32,8 @@ def _show_model(console: Console, model: OptimizedModel) -> None:
         f"on {check.frames} {'random ' * check.random}frame(s) in onnxruntime on this CPU, {check.output} "
         f"changed most, by {check.change:.2g} of its RMS (limit {check.limit:g}).",
     )
+    if model.fp16:
+        show_halved(console, model.fp16)
     if model.loop:
         show_loop(console, model.loop)
     if model.embedded:
