@@ -6,6 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
+_NOTHING = 1e-9  # a layer whose weights are all 0 keeps less than this, for TIDL to take a scale from
+
 
 @dataclass(frozen=True)
 class Difference:
@@ -49,7 +51,7 @@ class Difference:
     @property
     def sqnr_db(self) -> float:
         """Infinite for equal values."""
-        if self.noise == 0:
+        if self.noise == 0 or (self.signal == 0 and self.noise < self.count * _NOTHING**2):
             return math.inf if self.count else math.nan
         ratio = self.signal / self.noise
         return -math.inf if ratio == 0 else 10 * math.log10(ratio)

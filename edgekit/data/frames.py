@@ -14,6 +14,7 @@ from edgekit.data import arrays, images
 from edgekit.data.preprocess import ImageInput
 from edgekit.errors import InputError
 from edgekit.recipe import Preprocess
+from edgekit.shell import quoted
 
 _LITTER = frozenset({"__MACOSX", "@eaDir", "$RECYCLE.BIN"})  # folders of thumbnails and deleted files
 _LOOKED_AT = 8  # images, to tell how many bits a set uses
@@ -110,7 +111,7 @@ def _from_images(files: dict[str, Path], inputs: Sequence[TensorSpec], preproces
     if min(shape[1:], default=0) < 0:
         raise InputError(
             f"The input `{name}` has free sizes, and images are resized to fixed ones.",
-            f"Give them with --shape {name}=1,3,H,W.",
+            f"Give them with --shape {quoted(name)}=1,3,H,W.",
         )
     target = ImageInput(replace(inputs[0], shape=tuple(map(abs, shape))), preprocess)  # a free batch is 1
 

@@ -9,7 +9,8 @@ from google.protobuf.message import DecodeError
 
 from edgekit.errors import InputError
 from edgekit.graph.limits import MAX_NESTING, check_input_size, check_nesting
-from edgekit.graph.nodes import name_of, shape_of
+from edgekit.graph.nodes import name_of, reads, shape_of
+from edgekit.shell import quoted
 
 MAX_BYTES = 1_900_000_000  # one ONNX file holds 2 GB, and TIDL reads no side files
 
@@ -29,6 +30,11 @@ def from_proto(proto: onnx.ModelProto, path: Path) -> ir.Model:
         model.graph.sort()
     except (ValueError, TypeError, ir.serde.SerdeError) as error:
         raise InputError(f"{path} is damaged: {error.__cause__ or error}", "Export it again.") from error
+    for value in (*(value for node in model.graph for value in reads(node)), *model.graph.outputs):
+        if not (value.producer() or value.is_graph_input() or value.is_initializer()):
+            raise InputError(
+                f"{path} is damaged: nothing gives its tensor {value.name!r}.", "Export it again."
+            )
     if "ai.onnx" in model.opset_imports:
         model.opset_imports[""] = model.opset_imports.pop("ai.onnx")
     model.opset_imports.setdefault("", 13)
@@ -52,7 +58,7 @@ def fix_shapes(model: ir.Model, shapes: Mapping[str, tuple[int, ...]]) -> list[s
             raise InputError(
                 f"Input {name!r} has the free shape {value.shape or '(none stated)'}, and TIDL needs "
                 "fixed sizes.",
-                f"Give the sizes with --shape {name}={example}.",
+                f"Give the sizes with --shape {quoted(name)}={example}.",
             )
         if declared and declared[0] <= 0:
             notes.append(f"Input {name!r} has a free batch size, which is now 1.")

@@ -20,6 +20,7 @@ from edgekit.extras import require_extra
 from edgekit.graph import compare
 from edgekit.graph.load import load_model
 from edgekit.graph.nodes import name_of
+from edgekit.shell import quoted
 
 Shapes = Mapping[str, Sequence[int]]
 
@@ -52,8 +53,8 @@ def from_pytorch(
     if isinstance(model, Path) and model.suffix.lower() in _CHECKPOINTS and not is_factory(model):
         raise InputError(
             f"{model} is a PyTorch checkpoint: it holds weights or pickled code, and no graph to export.",
-            f"Name the function that builds the network, as in `package.module:factory --weights {model} "
-            "--shape x=1,3,H,W`, or save a .pt2 file with torch.export.save.",
+            f"Name the function that builds the network, as in `package.module:factory "
+            f"--weights {quoted(model)} --shape x=1,3,H,W`, or save a .pt2 file with torch.export.save.",
         )
     _require_torch()
     from edgekit.graph.torch_files import read_program

@@ -13,7 +13,7 @@ from edgekit.graph.clean import clean
 from edgekit.graph.heads import cut, end_in_masks, with_outputs, without_outputs
 from edgekit.graph.integer_ops import as_qdq, is_quantized
 from edgekit.graph.load import fix_shapes
-from edgekit.graph.nodes import multiply_accumulates, name_of, reads, spec_of
+from edgekit.graph.nodes import multiply_accumulates, name_of, spec_of
 from edgekit.graph.pixels import take_pixels
 from edgekit.graph.recovery import recover
 from edgekit.graph.repeats import merge_repeats
@@ -60,7 +60,7 @@ class Prepared:
 
 def open_source(origin: Origin, settings: CompileSettings) -> Source:
     model, notes = origin.load(settings.shape)
-    _check_tensors(model)
+    _check_outputs(model)
     notes = notes + fix_shapes(model, settings.shape)
     if is_quantized(model):
         model = as_qdq(model)
@@ -72,13 +72,7 @@ def open_source(origin: Origin, settings: CompileSettings) -> Source:
     return Source(origin.stem, model, notes, meta)
 
 
-def _check_tensors(model: ir.Model) -> None:
-    for value in (*(value for node in model.graph for value in reads(node)), *model.graph.outputs):
-        if not (value.producer() or value.is_graph_input() or value.is_initializer()):
-            raise InputError(
-                f"The model is damaged: nothing gives its tensor {value.name!r}.",
-                "Export it again. To end a model early, use --cut.",
-            )
+def _check_outputs(model: ir.Model) -> None:
     for value in model.graph.outputs:
         if not isinstance(value.type, ir.TensorType | None) or value.dtype == ir.DataType.STRING:
             raise InputError(

@@ -41,6 +41,20 @@ def test_a_model_that_cannot_be_used_is_bad_input(text, cause):
             verb()
 
 
+def test_an_output_that_is_always_0_is_no_loss():
+    text = f"({X}) => ({Y}, float[1,4,6,6] dead) {{ y = Conv(x, w) dead = Conv(x, zeros) }}"
+    save(text, w=(4, 3, 3, 3), zeros=np.zeros((4, 3, 3, 3), "f"))
+    compile()
+    result = edgekit.eval("out", data="frames.npy")
+    assert (result.ok, result.verdict.stage) == (True, "none")
+
+
+def test_a_signal_model_runs_on_the_accelerator():
+    save("(float[1,3,8] x) => (float[1,4,6] y) { a = Conv(x, w) y = Relu(a) }", w=(4, 3, 3))
+    assert compile().offload.cpu_nodes == ()
+    assert edgekit.eval("out").outputs[0].sqnr_db > 30
+
+
 def test_a_name_that_tidl_would_split_is_refused():
     model = save(f"({X}) => ({Y}) {{ y = Conv(x, w) }}")
     model.graph.output[0].name = model.graph.node[0].output[0] = "boxes,scores"
@@ -50,7 +64,7 @@ def test_a_name_that_tidl_would_split_is_refused():
 
 
 def test_inspect_foretells_that_compile_refuses_a_model_left_to_the_arm():
-    save("(float[1,3,8] x) => (float[1,4,6] y) { y = Conv(x, w) }", w=(4, 3, 3))
+    save("(float[1,3,4,4,4] x) => (float[1,4,2,2,2] y) { y = Conv(x, w) }", w=(4, 3, 3, 3, 3))
     assert ["`compile` will refuse" in text for text in edgekit.inspect("net.onnx").warnings] == [True]
     with pytest.raises(edgekit.CheckFailed, match="allowed: 4-D input"):
         compile()

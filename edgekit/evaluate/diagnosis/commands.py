@@ -2,8 +2,6 @@
 
 import os
 import re
-import shlex
-import subprocess
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from functools import cached_property
@@ -16,6 +14,7 @@ from edgekit.evaluate.check import is_float_model
 from edgekit.evaluate.layers.shared import SharedLayer, nodes_behind
 from edgekit.recipe import CompileSettings, PathLike, Preprocess, Recipe
 from edgekit.runtime.deployments import deployed_name
+from edgekit.shell import quoted
 
 _IN_FLOAT_MODEL = ("shape", "cut", "argmax")
 _REPEATED = ("layer_16bit", "skip_rewrite", "approximate", "keep_on_arm", "cut")
@@ -103,7 +102,7 @@ class Commands:
 
     def _line(self, words: list[str]) -> str:
         words = ["edgekit", *words, *(["--config", _path(Path(self.config))] if self.config else [])]
-        return subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)
+        return " ".join(map(quoted, words))
 
 
 def _path(path: Path) -> str:
