@@ -31,7 +31,7 @@ from edgekit.graph.session import Session
 from edgekit.optimize import files
 from edgekit.optimize.fp16 import twin
 
-TOLERANCE, LEAST_SPEEDUP, TOKENS = 0.02, 5, 32
+TOLERANCE, LEAST_SPEEDUP, TOKENS, ROUNDS = 0.02, 5, 32, 3
 # Neither changes the float32 results: a normalisation undoes a factor.
 FAULTS = {"overflow": [("Mul", 300)], "cancellation": [("Add", 1000), ("Sub", 1000)]}
 
@@ -39,7 +39,7 @@ FAULTS = {"overflow": [("Mul", 300)], "cancellation": [("Add", 1000), ("Sub", 10
 def faulty_model(fault: str) -> ir.Model:
     """The fault goes before the middle one of the 13 normalisations."""
     model = ir.load(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"))
-    # onnxconverter-common writes an invalid model from a Cast to float, so the mask arrives as one.
+    # onnxconverter-common writes an invalid model from a Cast to float, so the mask arrives as float.
     [cast] = [node for node in model.graph if op_of(node) == "Cast"]
     ir.convenience.replace_all_uses_with(cast.outputs[0], cast.inputs[0])
     model.graph.remove(cast, safe=True)
@@ -109,15 +109,16 @@ def compare(fault: str, folder: Path) -> bool:
         "onnxconverter-common": lambda: run_peer(source, output, frame, rounding=False),
         "the same, true rounding": lambda: run_peer(source, output, frame, rounding=True),
     }
-    times = {}
-    for name, search in searches.items():
-        seconds, trials = search()
-        [got] = twin.rounding_session(in_order(files.load(output))).run(frame).values()
-        error, share = abs(got - wanted).max(), output.stat().st_size / source.stat().st_size
-        print(
-            f"{fault:13} {name:24} {seconds:6.1f} s {trials:4} trials  size {share:.1%}  error {error:.3g}",
-            flush=True,
-        )
+    runs, times = {name: [] for name in searches}, {}
+    for _ in range(ROUNDS):  # in turns, so that other load on the machine falls on all alike
+        for name, search in searches.items():
+            seconds, trials = search()
+            [got] = twin.rounding_session(in_order(files.load(output))).run(frame).values()
+            runs[name].append((seconds, trials, output.stat().st_size, abs(got - wanted).max()))
+    for name, figures in runs.items():
+        seconds, trials, size, error = np.median(figures, axis=0)
+        share = size / source.stat().st_size
+        print(f"{name:24} {seconds:6.1f} s {trials:4.0f} trials  size {share:.1%}  error {error:.3g}")
         if error <= TOLERANCE:
             times[name] = seconds
     ours = times.pop("edgekit", np.inf)
