@@ -17,7 +17,7 @@ from edgekit.optimize.samples import open_samples
 from edgekit.progress import announce
 from edgekit.report.results.optimize import OptimizedModel, OptimizeResult
 from edgekit.staging import staged
-from edgekit.workflows.optimizing import PRODUCER, Steps, optimize_model
+from edgekit.workflows.optimize.steps import PRODUCER, Steps, optimize_model
 
 
 def optimize_folder(source: Path, steps: Steps, destination: Path) -> OptimizeResult:

@@ -18,7 +18,7 @@ from edgekit.optimize.running import Reference, session_of, unseeded
 from edgekit.optimize.samples import open_samples
 from edgekit.recipe import Preprocess
 from edgekit.report.results.optimize import Agreement, OptimizedModel
-from edgekit.workflows.optimize_wrapping import Wrapping
+from edgekit.workflows.optimize.wrapping import Wrapping
 
 PRODUCER = "edgekit"
 

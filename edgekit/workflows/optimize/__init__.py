@@ -8,10 +8,10 @@ from edgekit.graph.pytorch import is_pytorch
 from edgekit.optimize.fp16.request import Fp16Request
 from edgekit.recipe import Interpolation, PadPosition, PathLike, Resize, load_recipe, override
 from edgekit.report.results.optimize import OptimizeResult
-from edgekit.workflows.optimize_file import optimize_file
-from edgekit.workflows.optimize_folder import optimize_folder
-from edgekit.workflows.optimize_wrapping import Wrapping
-from edgekit.workflows.optimizing import Steps
+from edgekit.workflows.optimize.file import optimize_file
+from edgekit.workflows.optimize.folder import optimize_folder
+from edgekit.workflows.optimize.steps import Steps
+from edgekit.workflows.optimize.wrapping import Wrapping
 from edgekit.workflows.origin import Model, Origin
 
 __all__ = ["OptimizeResult", "optimize"]

@@ -8,7 +8,7 @@ from edgekit.graph.pytorch import is_pytorch
 from edgekit.optimize import files
 from edgekit.report.results.optimize import OptimizeResult
 from edgekit.staging import staged_file
-from edgekit.workflows.optimizing import Steps, optimize_model
+from edgekit.workflows.optimize.steps import Steps, optimize_model
 from edgekit.workflows.origin import Origin
 
 
