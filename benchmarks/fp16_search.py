@@ -1,6 +1,6 @@
 """edgekit's fp16 search against onnxconverter-common's, on all-MiniLM-L6-v2 with a fault put in.
 
-    python benchmarks/fp16_search.py [--fault overflow|cancellation]
+    python benchmarks/fp16_search.py [--fault overflow|underflow|cancellation]
 
 Both get the same file, frame, tolerance and cores, and are timed from reading the file to writing the
 result. onnxconverter-common runs twice: as shipped, and judging with true fp16 rounding as edgekit does.
@@ -32,8 +32,12 @@ from edgekit.optimize import files
 from edgekit.optimize.fp16 import twin
 
 TOLERANCE, LEAST_SPEEDUP, TOKENS, ROUNDS = 0.02, 5, 32, 3
-# Neither changes the float32 results: a normalisation undoes a factor.
-FAULTS = {"overflow": [("Mul", 300)], "cancellation": [("Add", 1000), ("Sub", 1000)]}
+# None changes the float32 results: a normalisation undoes a factor.
+FAULTS = {
+    "overflow": [("Mul", 300)],
+    "underflow": [("Mul", 1e-4)],
+    "cancellation": [("Add", 1000), ("Sub", 1000)],
+}
 
 
 def faulty_model(fault: str) -> ir.Model:
