@@ -23,13 +23,15 @@ class Selection:
 
     def spaced(self, count: int) -> list[int]:
         """At most `count` of the fitted frames, from end to end, with the peaks among them."""
-        others = [index for index in self.fitted if index not in self.peaks]
-        return sorted([*self.peaks, *_spaced(others, max(count - len(self.peaks), 0))])
+        return self._with_peaks(self.fitted, count)
 
     def handed(self, among: Sequence[int], count: int) -> list[int]:
         """The frames for TIDL, which only sets the ranges that cannot be pinned: all, if they are few."""
         if len(among) + len(self.held) <= count:
             return sorted([*among, *self.held])
+        return self._with_peaks(among, count)
+
+    def _with_peaks(self, among: Sequence[int], count: int) -> list[int]:
         others = [index for index in among if index not in self.peaks]
         return sorted([*self.peaks, *_spaced(others, max(count - len(self.peaks), 0))])
 

@@ -1,0 +1,113 @@
+"""Carrying frames through a network one layer at a time, in float and in the chip's integers."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from edgekit.bundle import Array, Feed
+from edgekit.graph.session import in_parallel
+from edgekit.quantize.kernels import FloatLayer, integer_kernel
+from edgekit.tidl.arithmetic import FixedLayer, Format, Precision, fix, is_calibrated
+from edgekit.tidl.layers import Kind, Layer, Network
+from edgekit.tidl.passes import extremes_of
+
+PerFrame = list[Array]
+Sampler = Callable[[int, Array], Array]  # of a frame's index and a layer's result
+
+
+class Propagation:
+    """Holds only the tensors that are still to be read. The frames in `handed` are those that TIDL gets."""
+
+    def __init__(self, network: Network, frames: Sequence[Feed], handed: Sequence[int]) -> None:
+        self.network, self._handed, self._count = network, handed, len(frames)
+        self.reference = {name: [frame[name] for frame in frames] for name in network.inputs}
+        self.quantized = dict(self.reference)  # integers, or floats where `formats` has no entry
+        self.formats: dict[str, Format] = {}
+        self._readers = Counter(name for layer in network.layers for name in layer.inputs)
+        self._recalibrated = _entries_of_later_subgraphs(network)
+
+    def is_read(self, layer: Layer) -> bool:
+        return any(self._readers[name] for name in layer.outputs)
+
+    def release(self, layer: Layer) -> None:
+        self._readers.subtract(layer.inputs)
+        for name in (*layer.inputs, *layer.outputs):
+            if not self._readers[name]:
+                self.reference.pop(name, None)
+                self.quantized.pop(name, None)
+
+    def run_on_arm(self, layer: Layer) -> None:
+        kernel, frames = FloatLayer(self.network, layer), range(self._count)
+        exact = in_parallel(lambda k: kernel([self.reference[name][k] for name in layer.inputs]), frames)
+        _keep(self.reference, layer, list(exact))
+        _keep(self.quantized, layer, list(in_parallel(lambda k: kernel(self._real(layer, k)), frames)))
+
+    def run_in_float(self, layer: Layer, sample: Sampler | None) -> PerFrame:
+        """Returns what `sample` takes from the results before the layer's activation."""
+        kernel = FloatLayer(self.network, layer)
+
+        def run(frame: int) -> list[Array]:
+            outputs = kernel.unbounded([self.reference[name][frame] for name in layer.inputs])
+            taken = sample(frame, outputs[0]) if sample else np.empty(0)
+            return [*kernel.bound(outputs), taken]
+
+        results = list(in_parallel(run, range(self._count)))
+        _keep(self.reference, layer, results)
+        return [outputs[-1] for outputs in results]
+
+    def run_fixed(self, layer: Layer, precision: Precision) -> FixedLayer:
+        """Calibrates as TIDL does: on the float results, then on those in fixed point."""
+        inputs: tuple[Format, ...] = ()
+        if layer.kind is Kind.INPUT:
+            operands = self._entering(layer)
+        else:
+            inputs = tuple(self.formats.get(name, Format(1.0, False)) for name in layer.inputs)
+            operands = list(map(list, zip(*(self.quantized[name] for name in layer.inputs), strict=True)))
+
+        def run(fixed: FixedLayer) -> list[list[Array]]:
+            return list(in_parallel(integer_kernel(self.network, fixed), operands))
+
+        def fixed_by(seen: PerFrame, scale: float = 1.0) -> FixedLayer:
+            lows, highs = [float(v.min()) / scale for v in seen], [float(v.max()) / scale for v in seen]
+            return fix(layer, inputs, extremes_of(layer, lows, highs), precision)
+
+        if is_calibrated(layer):
+            fixed = fixed_by([self.reference[layer.output][frame] for frame in self._handed])
+        else:
+            fixed = fix(layer, inputs, precision=precision)
+        results = run(fixed)
+        if is_calibrated(layer) and layer.kind is not Kind.INPUT:
+            calibration = results[self._count :] or [results[frame] for frame in self._handed]
+            again = fixed_by([outputs[0] for outputs in calibration], fixed.output.scale)
+            fixed, results = again, results if again.output == fixed.output else run(again)
+        _keep(self.quantized, layer, results)
+        if layer.kind is not Kind.INDEX:
+            self.formats.update(dict.fromkeys(layer.outputs, fixed.output))
+        return fixed
+
+    def _real(self, layer: Layer, frame: int) -> list[Array]:
+        found = [(self.quantized[name][frame], self.formats.get(name)) for name in layer.inputs]
+        return [values if form is None else values * np.float32(1 / form.scale) for values, form in found]
+
+    def _entering(self, layer: Layer) -> list[list[Array]]:
+        """TIDL calibrates every subgraph on float input, so a later one carries those frames twice."""
+        frames = [self._real(layer, frame) for frame in range(self._count)]
+        if layer in self._recalibrated:
+            frames += [[self.reference[layer.inputs[0]][frame]] for frame in self._handed]
+        return frames
+
+
+def _keep(tensors: dict[str, PerFrame], layer: Layer, results: list[list[Array]]) -> None:
+    for index, name in enumerate(layer.outputs):
+        tensors[name] = [outputs[index] for outputs in results]
+
+
+def _entries_of_later_subgraphs(network: Network) -> set[Layer]:
+    later = set()
+    for subgraph in network.subgraphs:
+        entries = [layer for layer in subgraph if layer.kind is Kind.INPUT]
+        is_later = any(layer.inputs[0] not in network.inputs for layer in entries)
+        if is_later and any(is_calibrated(layer) for layer in subgraph if layer not in entries):
+            later.update(entries)
+    return later
