@@ -1,6 +1,5 @@
 """From the user's graph to a plain one: static shapes, no folded work left, an opset the SDK reads."""
 
-import re
 from contextlib import suppress
 
 import numpy as np
@@ -11,7 +10,7 @@ from edgekit.errors import InputError
 from edgekit.graph.affine import fold_affine
 from edgekit.graph.constants import fold_constants
 from edgekit.graph.editor import Editor
-from edgekit.graph.nodes import attribute, constant, data, is_static, name_of, op_of, shape_of
+from edgekit.graph.nodes import attribute, constant, data, is_static, listable, name_of, op_of, shape_of
 from edgekit.graph.operands import spell_out_operands
 from edgekit.graph.opset import lower_opset, raise_opset
 from edgekit.targets import Sdk
@@ -51,10 +50,10 @@ def clean(model: ir.Model, sdk: Sdk) -> ir.Model:
 
 
 def _name_nodes(model: ir.Model) -> None:
-    """TIDL's deny list needs a name for each node, and splits at commas and blanks."""
+    """TIDL's deny list needs a name for each node."""
     editor, seen = Editor(model), set()
     for node in model.graph:
-        wanted = re.sub(r"[,\s]", "_", node.name or f"{node.op_type}_{name_of(node.outputs[0])}")
+        wanted = listable(node.name or f"{node.op_type}_{name_of(node.outputs[0])}")
         if wanted != node.name or wanted in seen:
             node.name = editor.fresh(wanted)
         seen.add(name_of(node))

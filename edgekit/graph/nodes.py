@@ -1,6 +1,7 @@
 """Small questions about nodes and values."""
 
 import math
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -17,6 +18,15 @@ def op_of(node: ir.Node | None) -> str:
     if node is None:
         return ""
     return f"{node.domain}.{node.op_type}" if node.domain else node.op_type
+
+
+def listable(name: str) -> str:
+    """A name as TIDL's options can hold it: their lists break at commas and blanks."""
+    return re.sub(r"[,\s]", "_", name)
+
+
+def is_listable(name: str) -> bool:
+    return listable(name) == name
 
 
 def operand(node: ir.Node, index: int) -> ir.Value | None:

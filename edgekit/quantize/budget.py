@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from edgekit.bundle import Array
-from edgekit.graph.nodes import multiply_accumulates
+from edgekit.graph.nodes import is_listable, multiply_accumulates
 from edgekit.quantize.noise import NoiseModel
 from edgekit.targets import Sdk
 from edgekit.tidl.arithmetic import Precision
@@ -65,7 +65,7 @@ def spend(
 
     options = []
     for layer in filter(can_change_precision, network.layers):
-        if not any(character in layer.output for character in ", "):  # TIDL could not read the name
+        if is_listable(layer.output):
             options += [Widening(outputs=(layer.output,)), Widening(weights=(layer.output,))]
     while options:
         spent = sum(map(_work, current))

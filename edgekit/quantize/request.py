@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 
 from edgekit.errors import InputError
-from edgekit.graph.nodes import name_of
+from edgekit.graph.nodes import is_listable, name_of
 from edgekit.quantize.budget import Widening, wide_share
 from edgekit.recipe import CompileSettings
 from edgekit.targets import Sdk
@@ -40,7 +40,7 @@ class WideRequest:
                     f"--layer-16bit names {name!r}, which is no layer on the accelerator.",
                     f"The closest are: {', '.join(difflib.get_close_matches(name, known, 5, 0))}.",
                 )
-            if any(character in known[name].output for character in ", "):
+            if not is_listable(known[name].output):
                 raise InputError(
                     f"TIDL cannot be told about {known[name].output!r}, whose name has a comma or a blank.",
                     "Rename that tensor in the model.",
@@ -65,7 +65,7 @@ def handles(network: Network, accepted: Collection[str]) -> dict[Layer, str]:
     return {
         layer: name
         for name, layer in sorted(by_name(network).items(), key=lambda item: item[0] == item[1].output)
-        if name in accepted and not any(character in layer.output for character in ", ")
+        if name in accepted and is_listable(layer.output)
     }
 
 

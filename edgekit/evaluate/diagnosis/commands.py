@@ -1,7 +1,6 @@
 """Commands to try next, which work as printed in the folder where eval ran."""
 
 import os
-import re
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from functools import cached_property
@@ -12,6 +11,7 @@ from edgekit.bundle import FLOAT, PROTOTXT, Bundle
 from edgekit.evaluate.calibrated import is_calibration
 from edgekit.evaluate.check import is_float_model
 from edgekit.evaluate.layers.shared import SharedLayer, nodes_behind
+from edgekit.graph.nodes import is_listable
 from edgekit.recipe import CompileSettings, PathLike, Preprocess, Recipe
 from edgekit.runtime.deployments import deployed_name
 from edgekit.shell import quoted
@@ -66,7 +66,7 @@ class Commands:
             return self.on_arm(layer.name)
         if budget is not None and budget < 1:  # naming a layer could exceed it
             return self.compile(max_16bit=round(min(2 * budget + 0.1, 1), 2))
-        if layer and layer.name == layer.simulated and not re.search("[, ]", layer.name):
+        if layer and layer.name == layer.simulated and is_listable(layer.name):
             return self.compile(layer_16bit=[layer.name])
         if is_widest or in_file.layer_16bit or in_file.max_16bit is not None:  # --bits refuses them
             return None
