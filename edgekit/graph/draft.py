@@ -19,6 +19,7 @@ class Draft:
         self._model = onnx.ModelProto(producer_name="edgekit")
         self._taken = set(reserved)
         self._stored: set[str] = set()
+        self._own: dict[str, str] = {}
 
     def __len__(self) -> int:
         return len(self._model.graph.node)
@@ -28,6 +29,12 @@ class Draft:
             wanted += "_"
         self._taken.add(wanted)
         return wanted
+
+    def own(self, wanted: str) -> str:
+        """A name that is fresh the first time, and the same ever after."""
+        if wanted not in self._own:
+            self._own[wanted] = self.fresh(wanted)
+        return self._own[wanted]
 
     def store(self, name: str, values: Array) -> str:
         if name not in self._stored:

@@ -57,15 +57,14 @@ def integer_kernel(network: Network, fixed: FixedLayer) -> Kernel:
     layer, opsets = fixed.layer, dict(network.model.opset_imports)
     if fixed.precision != NARROW:
         opsets[""] = WIDE_OPSET
-    draft, inputs = (
-        Draft(opsets, (*layer.inputs, *layer.outputs)),
-        [network.tensors[name] for name in layer.inputs],
-    )
+    draft, inputs = Draft(opsets, network.names), [network.tensors[name] for name in layer.inputs]
     if fixed.inputs and inputs[0].dtype == "float32":
         for name, form in dict(zip(layer.inputs, fixed.inputs, strict=True)).items():
             dequantize(draft, form, name)
         pairs = zip(inputs, fixed.inputs, strict=True)
-        inputs = [replace(spec, name=integers_of(spec.name), dtype=form.dtype.name) for spec, form in pairs]
+        inputs = [
+            replace(spec, name=integers_of(draft, spec.name), dtype=form.dtype.name) for spec, form in pairs
+        ]
     write_layer(draft, fixed)
-    outputs = list(layer.outputs if layer.kind is Kind.INDEX else map(integers_of, layer.outputs))
+    outputs = [name if layer.kind is Kind.INDEX else integers_of(draft, name) for name in layer.outputs]
     return Kernel(draft, inputs, outputs)

@@ -52,7 +52,7 @@ class Imported:
         opsets = dict(self.network.model.opset_imports)
         if self.is_wide:
             opsets[""] = WIDE_OPSET
-        return Draft(opsets, [*self.network.tensors, *self.network.model.graph.initializers])
+        return Draft(opsets, self.network.names)
 
 
 def import_model(model: ir.Model, options: Mapping[str, str], frames: Sequence[Feed], sdk: Sdk) -> Imported:

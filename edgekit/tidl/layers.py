@@ -91,6 +91,11 @@ class Network:
     def outputs(self) -> list[str]:
         return [value.name or "" for value in self.model.graph.outputs]
 
+    @property
+    def names(self) -> list[str]:
+        """Of every tensor, computed or stored."""
+        return [*self.tensors, *self.model.graph.initializers]
+
     def shape(self, tensor: str) -> tuple[int, ...]:
         return self.tensors[tensor].shape
 

@@ -121,7 +121,10 @@ def _lower_subgraph(network: Network, nodes: list[ir.Node], sdk: Sdk) -> None:
     converted = {}
     for value in entering(nodes):
         if value.dtype == ir.DataType.FLOAT:
-            converted[value] = name = f"{value.name}@{len(network.layers)}"
+            name = f"{value.name}@{len(network.layers)}"
+            while name in network.names:
+                name += "_"
+            converted[value] = name
             network.tensors[name] = replace(spec_of(value), name=name)
             network.layers.append(Layer(Kind.INPUT, (), (name_of(value),), (name,)))
     left = dict.fromkeys(nodes)

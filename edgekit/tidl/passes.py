@@ -39,7 +39,7 @@ class Passes:
     ) -> tuple[dict[Layer, Extremes], dict[Layer, Array]]:
         """Ranges and channel means of the stored integers. What saturates counts as the limit."""
         names = self._write_fixed(draft, fixed)
-        stored = {layer: integers_of(names[layer.output]) for layer in (*ranged, *averaged)}
+        stored = {layer: integers_of(draft, names[layer.output]) for layer in (*ranged, *averaged)}
 
         def figures(found: Feed) -> tuple[list[Array], list[Array]]:
             ends = [
@@ -52,7 +52,7 @@ class Passes:
         return ranges, _mean_of_frames(averaged, [means for _, means in seen])
 
     def _float_draft(self) -> Draft:
-        draft = Draft(self.network.model.opset_imports, self.network.tensors)
+        draft = Draft(self.network.model.opset_imports, self.network.names)
         for node in self.network.model.graph:
             draft.copy(node)
         return draft

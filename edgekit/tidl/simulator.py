@@ -16,6 +16,7 @@ from edgekit.tidl.arithmetic import FixedLayer, Format, pool_window
 from edgekit.tidl.layers import Kind
 
 WIDE_OPSET = 21  # the first with 16-bit Q and DQ
+_INTEGERS = "/quantized"
 
 
 def write_layer(draft: Draft, fixed: FixedLayer) -> None:
@@ -33,30 +34,35 @@ def write_layer(draft: Draft, fixed: FixedLayer) -> None:
         requantize(draft, _rounding(draft, fixed, result), fixed.output, layer.output)
 
 
-def integers_of(tensor: str) -> str:
-    return f"{tensor}/quantized"
+def integers_of(draft: Draft, tensor: str) -> str:
+    return draft.own(tensor + _INTEGERS)
+
+
+def holds_integers(name: str, tensor: str) -> bool:
+    """Whether `integers_of` gave `name`, with the underscores that keep it apart from a user's own."""
+    return name.rstrip("_") == tensor + _INTEGERS
 
 
 def requantize(draft: Draft, value: str, form: Format, output: str) -> None:
-    draft.add("QuantizeLinear", [value, *_scale_and_zero(draft, form.scale, form.dtype)], integers_of(output))
+    grid = _scale_and_zero(draft, form.scale, form.dtype)
+    draft.add("QuantizeLinear", [value, *grid], integers_of(draft, output))
     dequantize(draft, form, output)
 
 
 def dequantize(draft: Draft, form: Format, tensor: str) -> None:
-    draft.add(
-        "DequantizeLinear", [integers_of(tensor), *_scale_and_zero(draft, form.scale, form.dtype)], tensor
-    )
+    grid = _scale_and_zero(draft, form.scale, form.dtype)
+    draft.add("DequantizeLinear", [integers_of(draft, tensor), *grid], tensor)
 
 
 def _scale_and_zero(draft: Draft, scale: float, dtype: np.dtype) -> tuple[str, str]:
-    step = draft.store(f"step/{1 / scale!r}", np.array(1 / scale, np.float32))
-    return step, draft.store(f"zero/{dtype}", np.zeros((), dtype))
+    step = draft.store(draft.own(f"step/{1 / scale!r}"), np.array(1 / scale, np.float32))
+    return step, draft.store(draft.own(f"zero/{dtype}"), np.zeros((), dtype))
 
 
 def _stored(draft: Draft, name: str, integers: Array, scale: float) -> str:
     name = draft.fresh(name)
     operands = [
-        draft.store(draft.fresh(integers_of(name)), integers),
+        draft.store(integers_of(draft, name), integers),
         *_scale_and_zero(draft, scale, integers.dtype),
     ]
     return draft.add("DequantizeLinear", operands, name)

@@ -106,3 +106,31 @@ def test_16_bits_keep_the_meaning_of_an_older_opset(case):
     feed = {"x": np.load("frames.npy")[0]}
     got, wanted = run(compile(bits=16).bundle / "sim.onnx", feed)["y"], run(model, feed)["y"]
     np.testing.assert_allclose(got, wanted, atol=0.01)
+
+
+@pytest.mark.parametrize("method", ["static", "tidl"])
+@pytest.mark.parametrize(
+    "names",
+    [
+        {"a": "x@0", "r": "y/quantized", "w": "zero/int8", "v": "step/0.0078125"},
+        {"x": "y/quantized", "s": "r/quantized", "a": "s/fixed/quantized"},
+        {"y": "x@0", "w": "x@0_", "v": "r/quantized", "s": "x/ReduceMin"},
+        {"w": "x/ReduceMin", "y": "zero/uint8"},
+    ],
+)
+def test_names_like_edgekits_own_change_nothing(names, method):
+    body = "a = Conv(x, w) r = Relu(a) s = Sigmoid(r) y = Conv(s, v)"
+    model = save(f"({X}) => ({Y}) {{ {body} }}", w=(4, 3, 3, 3), v=(4, 4, 1, 1))
+
+    def measured():
+        compile(method=method)
+        result = edgekit.eval("out", data="frames.npy", layers=True)
+        return result.mad, {layer.tensor: layer.accumulated_sqnr_db for layer in result.layers}
+
+    mad, layers = measured()
+    for value in (*model.graph.input, *model.graph.output, *model.graph.initializer):
+        value.name = names.get(value.name, value.name)
+    for ends in (ends for node in model.graph.node for ends in (node.input, node.output)):
+        ends[:] = [names.get(name, name) for name in ends]
+    onnx.save(model, "net.onnx")
+    assert measured() == (mad, {names.get(name, name): sqnr for name, sqnr in layers.items()})

@@ -14,7 +14,7 @@ from edgekit.graph.clean import clean
 from edgekit.graph.load import load_model
 from edgekit.quantize.channels import channel_axis
 from edgekit.targets import find_sdk
-from edgekit.tidl.simulator import integers_of
+from edgekit.tidl.simulator import holds_integers
 
 _FUSED = ("Relu", "Clip", "BatchNormalization")
 _MOVING = ("Transpose", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity")
@@ -62,7 +62,8 @@ def shared_layers(bundle: Bundle) -> Iterator[SharedLayer]:
             factors = {name: archive[name].ravel() for name in archive.files}
     found: dict[str, str] = {}
     for tensor, node in producers.items():
-        if node.op_type == "DequantizeLinear" and integers_of(tensor) in producers:
+        source = node.input[0] if node.op_type == "DequantizeLinear" else ""
+        if source in producers and holds_integers(source, tensor):
             found.setdefault(tensor if tensor in made else _converted(producers, tensor), tensor)
     for name, tensor in found.items():
         if name in made or name in inputs:
@@ -106,6 +107,6 @@ def _behind(
 
 def _converted(producers: dict[str, onnx.NodeProto], tensor: str) -> str:
     """The float tensor that `tensor` is the conversion of, which the simulator rounds with a Sign."""
-    rounding = producers.get(producers[integers_of(tensor)].input[0])
+    rounding = producers.get(producers[producers[tensor].input[0]].input[0])
     sign = producers.get(rounding.input[-1]) if rounding else None
     return sign.input[0] if sign and sign.op_type == "Sign" else ""
