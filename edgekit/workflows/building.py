@@ -19,6 +19,7 @@ from edgekit.evaluate.comparison import Comparison
 from edgekit.graph.load import load_model
 from edgekit.graph.nodes import name_of, spec_of
 from edgekit.graph.save import save, save_for_tidl
+from edgekit.progress import announce
 from edgekit.quantize.request import WideRequest
 from edgekit.quantize.selection import Selection, select
 from edgekit.quantize.static import hand_over, quantize
@@ -33,6 +34,7 @@ from edgekit.staging import hash_files
 from edgekit.targets import find_sdk
 from edgekit.tidl import options as keys
 from edgekit.tidl import prediction
+from edgekit.tidl.capacity import capacity_warnings
 from edgekit.tidl.faults import faults_of
 from edgekit.tidl.importer import Imported, import_model
 from edgekit.tidl.meta_arch import MetaArch
@@ -111,6 +113,9 @@ def build(recipe: Recipe, origin: Origin, data: Path, folder: Path, tools: Toolc
         manifest = replace(manifest, approximate=manifest.approximate | {"*": unsimulated})
         doubts.append(f"{unsimulated}.")
     expected, comparison = _expected_error(manifest, frames, selection, folder)
+    overfull = list(capacity_warnings(plan, sdk))
+    for warning in overfull if tools else ():  # now too, since a failed compile has no result to hold it
+        announce(warning)
     _finish(manifest, tools, calibration, folder, settings.timeout)
     checks, real = (
         confirm(folder, tools, source.model, imported, plan, settings.min_offload) if tools else ((), plan)
@@ -134,6 +139,7 @@ def build(recipe: Recipe, origin: Origin, data: Path, folder: Path, tools: Toolc
             *selection.warnings,
             *passed.warnings,
             *doubts,
+            *overfull,
             *rewrite_warnings(prepared.rewrites),
             *head_warnings(prepared.model, source.meta, plan),
             *verdict.broken_outputs(comparison),

@@ -9,6 +9,7 @@ from edgekit.report.results.offload import offload_of
 from edgekit.rewrite.boundaries import align_branches
 from edgekit.rewrite.driver import rewrite_warnings
 from edgekit.targets import find_sdk
+from edgekit.tidl.capacity import capacity_warnings
 from edgekit.workflows.heads import head_notes, head_warnings
 from edgekit.workflows.origin import Model, Origin
 from edgekit.workflows.preparation import open_source, prepare
@@ -54,6 +55,7 @@ def inspect(
     align_branches(prepared.model, target, prepared.denied)
     plan = prepared.plan(target)
     warnings = [*rewrite_warnings(prepared.rewrites), *head_warnings(prepared.model, source.meta, plan)]
+    warnings += capacity_warnings(plan, target)
     if not plan.subgraphs:
         warnings.append("No part of the model can run on the accelerator, so `compile` will refuse it.")
     return InspectResult(
