@@ -9,8 +9,8 @@ ENV LANG=C.UTF-8
 # hadolint ignore=DL3008
 RUN apt-get update \
     && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends \
-        ca-certificates curl graphviz libglib2.0-0 libgomp1 libgtk-3-0 libprotobuf-dev libyaml-cpp-dev \
-        python3 python3-pip python3-setuptools \
+        ca-certificates curl graphviz libglib2.0-0 libgomp1 libgtk-3-0 libprotobuf-dev libprotoc-dev \
+        libyaml-cpp-dev python3 python3-pip python3-setuptools \
     && rm -rf /var/lib/apt/lists/*
 
 ARG WHEEL_URL=https://software-dl.ti.com/jacinto7/esd/tidl-tools/11_02_04_00/OSRT_TOOLS/X86_64_LINUX/UBUNTU_22_04/onnxruntime_tidl-1.15.0-cp310-cp310-linux_x86_64.whl

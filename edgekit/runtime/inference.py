@@ -21,7 +21,7 @@ from edgekit.runtime.toolchain import Toolchain
 from edgekit.tidl.logs import failures_in
 
 _DSP_LOGGER = "/opt/vision_apps/vx_app_arm_remote_log.out"
-_EMULATOR_SECONDS = 3600.0  # it can take minutes over a frame
+EMULATOR_SECONDS = 3600.0  # it can take minutes over a frame
 _CHECK_BUNDLE = "Run `edgekit verify`, and check that the SDK there is the one given to --sdk."
 
 
@@ -96,17 +96,15 @@ class Session:
             raise CheckFailed(
                 f"{self._runner.where} logged an error: {' '.join(failures[:3])}",
                 f"The bundle is for SDK {self._manifest.sdk}: check that the same one runs there. "
-                "If so, restart the board, which frees what earlier runs left on the accelerator.",
+                "On a board, a restart frees what earlier runs left on the accelerator.",
             )
 
 
 @contextmanager
 def on_emulator(bundle: Bundle, toolchain: Toolchain) -> Iterator[Session]:
-    files = accelerator_files(bundle)
     with toolchain.workspace() as space:
-        for name in files:
-            toolchain.host.put(bundle.path / name, str(space.folder / name))
-        session = Session(space.runner, bundle.manifest, cpu=False, timeout=_EMULATOR_SECONDS)
+        space.put(bundle)
+        session = Session(space.runner, bundle.manifest, cpu=False, timeout=EMULATOR_SECONDS)
         with session.loaded(str(space.folder), {"options": {"tidl_tools_path": str(space.tools)}}):
             yield session
 

@@ -8,12 +8,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 from typing import Self
 
-from edgekit.bundle import Feed
+from edgekit.bundle import Bundle, Feed
 from edgekit.errors import CheckFailed, EdgekitError, EnvironmentFault
 from edgekit.hosts.base import Host, TimedOut
 from edgekit.progress import tracked
 from edgekit.runtime.checks import require
 from edgekit.runtime.installation import Installation, reach
+from edgekit.runtime.payload import accelerator_files
 from edgekit.runtime.runner import ACCELERATOR, COMPILER, Runner
 from edgekit.runtime.toolchain_checks import examine
 from edgekit.targets import Sdk
@@ -50,6 +51,11 @@ class Workspace:
         """The files in the folder that match a glob."""
         listing = self.host.run(["sh", "-c", _LIST, "edgekit", str(self.folder), pattern]).output
         return [self.folder / name for name in listing.split("\0")[1:]]
+
+    def put(self, bundle: Bundle) -> None:
+        """Copy there what the emulator needs."""
+        for name in accelerator_files(bundle):
+            self.host.put(bundle.path / name, str(self.folder / name))
 
     def fetch(self, pattern: str, destination: Path) -> None:
         destination.mkdir(parents=True, exist_ok=True)

@@ -14,6 +14,8 @@ from edgekit.targets import Sdk, find_sdk
 _PROBE_SECONDS = 120
 _LIBRARIES = "tidl_model_import_onnx.so libvx_tidl_rt.so"
 _PROGRAMS = "PC_dsp_test_dl_algo.out ti_cnnperfsim.out"
+_PROVIDER = "libtidl_onnxrt_EP.so"  # for the emulator
+_LINK = "libvx_tidl_rt.so.1.0"  # TI's libraries ask for it, and TI's setup script makes it
 # It needs no Python, which may be the very thing that is wrong. Each line is `@key value`.
 _SURVEY = f"""
 say() {{ printf '\\n@%s %s\\n' "$1" "$2"; }}
@@ -28,6 +30,8 @@ say folder "$PWD"
 for name in {_LIBRARIES} {_PROGRAMS}; do [ -f "$name" ] || say missing "$name"; done
 for name in {_PROGRAMS}; do
     if [ -f "$name" ] && [ ! -x "$name" ]; then say locked "$name"; fi
+done
+for name in {_LIBRARIES} {_PROVIDER} {_PROGRAMS}; do
     LD_LIBRARY_PATH=".:$LD_LIBRARY_PATH" ldd "./$name" |
         sed -n 's/^[[:space:]]*\\(.*\\) => not found/@unresolved \\1/p'
 done
@@ -97,7 +101,11 @@ def _check_folder(found: Installation, survey: _Survey, sdk: Sdk) -> Iterator[Ch
         yield Check(f"TI's tools are in {where}.")
     if locked := survey.all("locked"):
         yield Check(f"{', '.join(locked)} in {where} cannot be executed.", "Allow it with `chmod +x`.")
-    if unresolved := survey.all("unresolved"):
+    if _LINK in survey.all("unresolved"):
+        yield Check(
+            f"{where} lacks the link {_LINK}.", f"In that folder, run `ln -s libvx_tidl_rt.so {_LINK}`."
+        )
+    if unresolved := [name for name in survey.all("unresolved") if name != _LINK]:
         yield Check(
             f"TI's tools need {', '.join(unresolved)}, which {found.host.name} lacks.",
             "Install the packages that hold them, or use --toolchain docker.",

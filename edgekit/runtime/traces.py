@@ -5,11 +5,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from edgekit.bundle import ARTIFACTS, MODEL, Bundle, Feed
-from edgekit.runtime.payload import accelerator_files
+from edgekit.runtime.inference import EMULATOR_SECONDS
 from edgekit.runtime.runner import ACCELERATOR
 from edgekit.runtime.toolchain import Toolchain
 
-_SECONDS = 3600.0
 # Level 3 writes only integers, which mean nothing if TIDL chose another scale. Level 4 adds floats.
 _OPTIONS = {"debug_level": "4"}
 
@@ -27,13 +26,12 @@ def tracing(bundle: Bundle, toolchain: Toolchain) -> Iterator[Callable[[Feed], T
         runner = space.runner
 
         def run(frame: Feed) -> Traced:
-            with runner.process.limit(_SECONDS):
+            with runner.process.limit(EMULATOR_SECONDS):
                 return Traced(runner.ask({}, bundle.manifest.board_feed(frame)).arrays, runner.process.log)
 
-        for name in accelerator_files(bundle):
-            toolchain.host.put(bundle.path / name, str(space.folder / name))
+        space.put(bundle)
         job = {"verb": "trace", "provider": ACCELERATOR, "model": MODEL, "artifacts": ARTIFACTS}
         options = {**_OPTIONS, "tidl_tools_path": str(space.tools)}
-        with runner.process.limit(_SECONDS):
+        with runner.process.limit(EMULATOR_SECONDS):
             runner.ask({**job, "folder": str(space.folder), "options": options})
         yield run

@@ -13,7 +13,7 @@ from edgekit.report.results.doctor import Area, DoctorResult, Finding
 from edgekit.runtime.board import connect_board, resolve_board
 from edgekit.runtime.board_checks import check_board
 from edgekit.runtime.checks import Check
-from edgekit.runtime.downloads import tools_urls
+from edgekit.runtime.downloads import tools_urls, wheel_url
 from edgekit.runtime.installation import ELSEWHERE, TOOLS_VARIABLE, reach
 from edgekit.runtime.toolchain_checks import examine
 from edgekit.targets import Sdk, find_sdk
@@ -102,7 +102,8 @@ def _check_toolchain(settings: CompileSettings, sdk: Sdk, accept: bool, build: b
             yield Check(
                 f"TI's tools were not found, as {TOOLS_VARIABLE} is not set. `compile` will only quantize.",
                 f"Use {ELSEWHERE}. On x86-64 Linux, you can also unpack {tools_urls(sdk)[0]} "
-                "and pass its folder as --toolchain.",
+                f"and pass its folder as --toolchain, with {wheel_url(sdk)} installed in the "
+                f"Python {sdk.python} that --toolchain-python names.",
             )
 
 

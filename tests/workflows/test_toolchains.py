@@ -207,6 +207,21 @@ def test_doctor_passes_good_tools_and_names_each_defect(tools, tmp_path, monkeyp
     assert [cause in check.message for check, cause in zip(listed, causes, strict=True)] == [True] * 6
 
 
+@pytest.mark.skipif(not shutil.which("cc"), reason="there is no C compiler")
+def test_doctor_finds_the_link_that_tis_libraries_need(tools):
+    double, flags, _ = tools()
+    link = double.tools / "libvx_tidl_rt.so.1.0"
+    link.unlink()
+    for arguments in (
+        ["libvx_tidl_rt.so", f"-Wl,-soname,{link.name}"],
+        ["tidl_model_import_onnx.so", "-Wl,--no-as-needed", "-L.", "-lvx_tidl_rt"],
+    ):
+        subprocess.run(["cc", "-shared", "-xc", os.devnull, "-o", *arguments], cwd=double.tools, check=True)
+    (problem,) = problems(edgekit.doctor(**flags), "toolchain")
+    subprocess.run(problem.remedy.split("`")[1].split(), cwd=double.tools, check=True)
+    assert problems(edgekit.doctor(**flags), "toolchain") == []
+
+
 def test_doctor_goes_on_past_each_area():
     Path("net.onnx").unlink()
     arguments = [
