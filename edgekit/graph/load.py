@@ -25,6 +25,12 @@ def load_model(path: Path) -> ir.Model:
 
 
 def from_proto(proto: onnx.ModelProto, path: Path) -> ir.Model:
+    for info in (*proto.graph.input, *proto.graph.output):
+        if info.type.HasField("map_type") or info.type.sequence_type.elem_type.HasField("map_type"):
+            raise InputError(
+                f"{path} takes or gives {info.name!r} as dictionaries, and edgekit needs tensors.",
+                "Export it with tensors only. For skl2onnx, that is options={'zipmap': False}.",
+            )
     try:
         model = ir.from_proto(proto)
         model.graph.sort()

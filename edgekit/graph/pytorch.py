@@ -18,7 +18,7 @@ import onnx_ir as ir
 from edgekit.errors import CheckFailed, EdgekitError, InputError
 from edgekit.extras import require_extra
 from edgekit.graph import compare
-from edgekit.graph.load import load_model
+from edgekit.graph.load import MAX_BYTES, load_model
 from edgekit.graph.nodes import name_of
 from edgekit.shell import quoted
 
@@ -139,6 +139,11 @@ def _checked(
             for node in program.model.graph.all_nodes():
                 node.metadata_props.clear()  # stack traces, with the user's paths
             program.save(Path(folder, "model.onnx"))
+        if sum(file.stat().st_size for file in Path(folder).iterdir()) > MAX_BYTES:
+            raise InputError(
+                "The export holds more than 1.9 GB, which is more than edgekit exports or TIDL takes.",
+                "Use a smaller model. `optimize` also takes a larger one that torch.onnx.export has written.",
+            )
         exported = load_model(Path(folder, "model.onnx"))
     inputs, outputs = ([*map(name_of, values)] for values in (exported.graph.inputs, exported.graph.outputs))
     with _blamed("The export has other inputs or outputs than the model", "Take and return only tensors."):

@@ -11,9 +11,9 @@ from edgekit.graph.load import MAX_BYTES, from_proto, parse, unreadable_side_fil
 SMALL_BYTES = 1024  # such a tensor may be a shape, which onnxruntime does not read from a side file
 
 
-def load(path: Path) -> ir.Model:
-    """Weights in side files stay there until they are read."""
-    model = from_proto(parse(path), path)
+def load(path: Path, *, typed: bool = True) -> ir.Model:
+    """Weights in side files stay there until they are read. Unless `typed`, outputs may be of any kind."""
+    model = from_proto(parse(path), path) if typed else _untyped(path)
     ir.external_data.set_base_dir(model.graph, path.parent.absolute())
     try:
         for tensor in _external(model):
@@ -48,11 +48,19 @@ def side_file(path: Path) -> Path:
 
 def files_of(path: Path) -> set[Path]:
     """A model's file, and the side files that it names."""
-    return {path} | {path.parent / tensor.location for tensor in _external(from_proto(parse(path), path))}
+    return {path} | {path.parent / tensor.location for tensor in _external(_untyped(path))}
 
 
 def weight_bytes(model: ir.Model) -> int:
     return sum(tensor.nbytes for tensor in _tensors(model))
+
+
+def _untyped(path: Path) -> ir.Model:
+    """onnx_ir has no type for a map, such as scikit-learn's classifiers return."""
+    proto = parse(path)
+    for value in (*proto.graph.output, *proto.graph.value_info):
+        value.ClearField("type")
+    return from_proto(proto, path)
 
 
 def _embed(model: ir.Model, below: int) -> None:

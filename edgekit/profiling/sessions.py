@@ -98,8 +98,8 @@ def _explained(machine: Machine, name: str, setup: Setup) -> Iterator[None]:
             raise EnvironmentFault(f"{where} ran out of memory on {name}.", "Use smaller sizes.") from error
         refused = Refused(
             f"{where} cannot run {name} on {setup.provider}: {reason}.",
-            "Check the model's opset and input sizes. Custom operators need --custom-ops, with a library "
-            "built for that machine.",
+            "Check the model's opset, and give free input sizes with --shape or --data. Custom operators "
+            "need --custom-ops, with a library built for that machine.",
         )
         refused.reason = reason
         raise refused from error

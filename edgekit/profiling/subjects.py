@@ -60,7 +60,7 @@ def open_bundle(name: str, path: Path, data: Path | None, *, on_board: bool, cpu
 
 def open_file(name: str, path: Path, data: Path | None, shape: Shapes, preprocess: Preprocess) -> Subject:
     """`shape` may also name the inputs of other models."""
-    model = load(path)
+    model = load(path, typed=False)
     own = {key: size for key, size in shape.items() if any(key == value.name for value in model.graph.inputs)}
     frames = open_samples(model, data, own, preprocess)
     files = {Path(os.path.relpath(file, path.parent)).as_posix() for file in files_of(path)}

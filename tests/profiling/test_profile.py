@@ -2,12 +2,16 @@
 
 import json
 import statistics
+from importlib.util import find_spec
+from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
 from ml_dtypes import bfloat16
 
+from edgekit.errors import InputError
+from edgekit.graph.load import load_model
 from edgekit.profiling.gemm import parse_sizes
 from edgekit.profiling.machine import open_machine
 from edgekit.profiling.sessions import on_provider
@@ -104,6 +108,21 @@ def test_an_output_may_change_its_size_between_runs(profile):
     assert profile("odd.onnx", "--runs", 9)[0] == 0
 
 
+def test_a_classifier_that_returns_dictionaries_is_timed_and_not_called_damaged(profile):
+    save(
+        """(float[N,2] x) => (seq(map(int64, float)) odds) {
+        p = Softmax(x)  odds = ai.onnx.ml.ZipMap<classlabels_int64s = [0, 1]>(p) }""",
+        "zip.onnx",
+        '"": 13, "ai.onnx.ml": 1',
+    )
+    assert {total["op"] for total in profile("zip.onnx")[1]["models"][0]["operators"]} == {
+        "Softmax",
+        "ZipMap",
+    }
+    with pytest.raises(InputError, match="'odds' as dictionaries"):
+        load_model(Path("zip.onnx"))
+
+
 def test_a_logged_error_gives_no_latency(profile, patch_runtime):
     patch_runtime("import os; os.write(2, b'[E:onnxruntime:Default, call.cc:1] The device is lost')")
     status, result = profile("net.onnx")
@@ -129,7 +148,9 @@ def test_settings_reach_the_session(profile, patch_runtime):
 
 
 def test_a_custom_operator_needs_its_library(profile):
-    library = pytest.importorskip("onnxruntime_extensions").get_library_path()
+    package = find_spec("onnxruntime_extensions") or pytest.skip("needs the `extensions` extra")
+    folder = Path(package.origin).parent  # importing the package would import PyTorch
+    [library] = (path for path in folder.glob("_extensions_pydll*") if path.suffix in (".so", ".pyd"))
     save(
         "(float[8] x) => (float[8] y, float[8] z) { y, z = ai.onnx.contrib.NegPos(x) }",
         "own.onnx",

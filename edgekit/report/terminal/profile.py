@@ -28,7 +28,8 @@ def _latency(models: Sequence[ModelProfile], console: Console) -> None:
     for label, model in zip(labels, models, strict=True):
         time = model.latency
         figures = (time.median_ms, time.p90_ms, time.p95_ms, time.p99_ms, time.min_ms, time.max_ms)
-        rows.append([label, *map(_figure, figures), f"{time.median_ms / models[0].latency.median_ms:.2f}x"])
+        ratio = time.median_ms / models[0].latency.median_ms
+        rows.append([label, *map(_figure, figures), f"{ratio:.2f}x" if ratio >= 0.1 else f"{ratio:.2g}x"])
     header = ["model", "median", "p90", "p95", "p99", "min", "max", "of the first"][: 7 + (len(models) > 1)]
     console.print("\nLatency in ms", style="bold")
     show_table(console, header, (row[: len(header)] for row in rows))
