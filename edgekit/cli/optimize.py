@@ -40,5 +40,6 @@ def command(**options: Any) -> object:
     """Prepare MODEL, or a folder of models, for the Arm cores or a GPU host.
 
     TIDL takes neither fp16 nor fused operators: give `compile` the original.
+    An ONNX model's free sizes stay free: --shape sizes the frames that check it.
     """
     return edgekit.optimize(**options)

@@ -21,6 +21,7 @@ from edgekit.graph.session import Session
 from edgekit.optimize.embedding_graph import DOMAIN, INTERPOLATIONS, add_preprocessing
 from edgekit.optimize.running import Reference, session_of
 from edgekit.recipe import Preprocess
+from edgekit.shell import quoted
 
 LEVELS = 3  # of 255: the decoder and each of two passes may round the other way
 MEAN_LEVELS = 0.5
@@ -69,7 +70,7 @@ def image_input(graph: ir.Graph, shapes: Mapping[str, tuple[int, ...]], settings
     if min(spec.shape[-3:]) <= 0 or max(spec.shape[:-3], default=1) > 1:
         raise InputError(
             f"An embedded decoder gives one image of a fixed size, and `{spec.name}` is {list(spec.shape)}.",
-            f"Give free sizes with --shape {spec.name}=1,3,H,W, or export the model with a batch of 1.",
+            f"Give free sizes with --shape {quoted(spec.name)}=1,3,H,W, or export with a batch of 1.",
         )
     spec = replace(spec, shape=tuple(max(size, 1) for size in spec.shape))
     ImageInput(spec, settings)  # refuses a type, mean or std that does not suit

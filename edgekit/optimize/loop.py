@@ -23,10 +23,8 @@ def require_loopable(graph: ir.Graph, states: Mapping[str, str], timestep: str |
                 "Write --loop INPUT=OUTPUT, with the output that holds the input's next value.",
             )
     for value in graph.outputs:
-        if not isinstance(value.type, ir.TensorType):
-            raise InputError(
-                f"The output `{value.name}` is no tensor.", "Export a step that returns tensors."
-            )
+        if value.dtype is None:
+            raise InputError(f"The output `{value.name}` states no type.", "Export the step with one.")
     if timestep in states:
         raise InputError(f"`{timestep}` is named by both --loop and --timestep.", "Leave one of them out.")
     if timestep is not None:

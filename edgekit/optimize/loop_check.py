@@ -16,6 +16,7 @@ from edgekit.optimize.running import Reference, session_of
 
 LIMIT = 1e-5  # of an output's RMS
 _SCHEDULE = np.array([1, 0.7, 0.1])  # uneven shares of a timestep that the model is known to take
+STEPS = len(_SCHEDULE)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,13 +32,18 @@ def add_loop(
     model: ir.Model, states: Mapping[str, str], timestep: str | None, frames: Sequence[Feed]
 ) -> tuple[Looped, Reference]:
     """Wrap and check `model`. The reference is for the looped model."""
-    frame = max(frames, key=lambda f: (f[timestep].any(), f[timestep].size)) if timestep else frames[0]
-    schedule = (_SCHEDULE * frame[timestep].max()).astype(frame[timestep].dtype) if timestep else _SCHEDULE
-    wanted = _python_loop(session_of(model), frame, states, timestep, schedule)
+    frame, schedule = _trial(frames, timestep)
+    wanted = python_loop(session_of(model), states, timestep, frames)
+    for result in states.values():
+        if wanted and wanted[result].size and not np.isfinite(wanted[result]).any():
+            raise CheckFailed(
+                f"`{result}` holds no finite number after {STEPS} steps, so nothing can be checked.",
+                "Give a real starting state with --data.",
+            )
 
     counter = wrap(model, states, timestep)
     feed = {name: values for name, values in frame.items() if name != timestep}
-    feed[counter] = schedule if timestep else np.array(len(schedule), np.int64)
+    feed[counter] = schedule if timestep else np.array(STEPS, np.int64)
     remedy = "Nothing was written. Run the step model in a loop of your own."
     try:
         got = session_of(model).run(feed)
@@ -45,7 +51,8 @@ def add_loop(
         raise CheckFailed(f"The looped model does not run. {error.cause}", remedy) from error
     change = None
     if wanted is not None:
-        reference = Reference([feed], [dict(zip(map(name_of, model.graph.outputs), wanted, strict=True))])
+        names = map(name_of, model.graph.outputs)
+        reference = Reference([feed], [dict(zip(names, wanted.values(), strict=True))])
         change, output = largest_change(reference.results, [got])
         if not change <= LIMIT:
             raise CheckFailed(
@@ -56,15 +63,16 @@ def add_loop(
         feed[counter] = schedule[:0] if timestep else np.array(0, np.int64)
         reference = Reference([feed], [session_of(model).run(feed)])
     found = Looped(
-        states=dict(states), counter=counter, timestep=timestep, checked_steps=len(schedule), change=change
+        states=dict(states), counter=counter, timestep=timestep, checked_steps=STEPS, change=change
     )
     return found, reference
 
 
-def _python_loop(
-    step: Session, frame: Feed, states: Mapping[str, str], timestep: str | None, schedule: Array
-) -> list[Array] | None:
+def python_loop(
+    step: Session, states: Mapping[str, str], timestep: str | None, frames: Sequence[Feed]
+) -> Feed | None:
     """The last step's outputs, or None if the step gives two results for one input."""
+    frame, schedule = _trial(frames, timestep)
     if largest_change([step.run(frame)], [step.run(frame)])[0] > LIMIT:
         return None
     feed = dict(frame)
@@ -79,10 +87,12 @@ def _python_loop(
                 "Check each pair of --loop: every input that must change between steps needs one.",
             ) from error
         feed |= {source: results[result] for source, result in states.items()}
-    for result in states.values():
-        if results[result].size and not np.isfinite(results[result]).any():
-            raise CheckFailed(
-                f"`{result}` holds no finite number after {len(schedule)} steps, so nothing can be checked.",
-                "Give a real starting state with --data.",
-            )
-    return list(results.values())
+    return results
+
+
+def _trial(frames: Sequence[Feed], timestep: str | None) -> tuple[Feed, Array]:
+    """The frame that the loop starts from, and each step's timestep."""
+    if not timestep:
+        return frames[0], _SCHEDULE
+    frame = max(frames, key=lambda f: (f[timestep].any(), f[timestep].size))
+    return frame, (_SCHEDULE * frame[timestep].max()).astype(frame[timestep].dtype)

@@ -15,6 +15,7 @@ from edgekit.graph.limits import check_input_size
 from edgekit.graph.load import check_inputs
 from edgekit.graph.nodes import RESHAPES, data, name_of, op_of, shape_of, spec_of
 from edgekit.recipe import Preprocess
+from edgekit.shell import quoted
 
 Shapes = Mapping[str, tuple[int, ...]]
 
@@ -55,7 +56,8 @@ def open_samples(model: ir.Model, source: Path | None, shape: Shapes, preprocess
 def _stated(value: ir.Value, shape: Shapes) -> TensorSpec:
     if value.shape is None and name_of(value) not in shape:
         raise InputError(
-            f"Input {value.name!r} states no shape.", f"Give one with --shape {value.name}=1,3,H,W."
+            f"Input {value.name!r} states no shape.",
+            f"Give one with --shape {quoted(name_of(value))}=1,3,H,W.",
         )
     declared = tuple(size if size > 0 else -1 for size in shape_of(value))
     return replace(spec_of(value), shape=tuple(shape.get(name_of(value), declared)))

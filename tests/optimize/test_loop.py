@@ -202,3 +202,20 @@ def test_the_command_names_the_new_input(tmp_path):
     found = json.loads(run("--loop", "x=y", "--timestep", "t", "--json").stdout)["models"][0]["loop"]
     assert (found["counter"], found["states"]) == ("timesteps", {"x": "y"})
     assert run("--loop", "x").exit_code == run("--loop", "x=y", "--loop", "x=noise").exit_code == 2
+
+
+def test_fp16_that_overflows_only_in_a_later_step_is_not_written(tmp_path):
+    body = "k = Constant<value_float = 100.0>()  m = MatMul(x, w)  y = Mul(m, k)"
+    step = saved(tmp_path, f"g (float[1,64] x) => (float[1,64] y) {{ {body} }}")
+    edgekit.optimize(step, output=tmp_path / "half.onnx", fp16=True)
+    with pytest.raises(CheckFailed, match="3 steps in fp16 give NaN or infinity in 'y'"):
+        looped(step, fp16=True, loop={"x": "y"})
+    assert not (tmp_path / "looped.onnx").exists()
+
+
+@pytest.mark.parametrize(("gain", "warned"), [(1.0, False), (20.0, True)])
+def test_fp16_error_that_grows_with_each_step_gets_a_warning(tmp_path, gain, warned):
+    body = f"k = Constant<value_float = {gain}>()  m = MatMul(x, w)  a = Mul(m, k)  y = Sin(a)"
+    step = saved(tmp_path, f"g (float[1,64] x) => (float[1,64] y) {{ {body} }}")
+    [model] = edgekit.optimize(step, output=tmp_path / "out.onnx", fp16=True, loop={"x": "y"}).models
+    assert any("After 3 steps" in warning for warning in model.warnings) == warned

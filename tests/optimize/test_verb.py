@@ -1,10 +1,12 @@
 import json
+import shlex
 import subprocess
 import sys
 
 import numpy as np
 import onnx
 import onnx.parser
+import onnx_ir as ir
 import onnxruntime as ort
 import pytest
 import torch
@@ -136,3 +138,55 @@ def test_without_extras_onnx_works_and_pytorch_says_what_to_install(tmp_path):
 
 def test_the_verb_is_not_hidden_by_the_package_of_its_name():
     assert callable(edgekit.optimize)
+
+
+def test_a_folder_may_hold_a_model_with_nothing_to_halve(pipeline, tmp_path):
+    (pipeline / "ids").mkdir()
+    text = '<ir_version: 8, opset_import: ["": 17]> g (int64[b,n] ids) => (int64[b,n] y) { y = Neg(ids) }'
+    onnx.save(onnx.parser.parse_model(text), pipeline / "ids/model.onnx")
+    result = edgekit.optimize(pipeline, output=tmp_path / "out", fp16=True)
+    assert [model.fp16 is not None for model in result.models] == [False, True, True]
+    assert result.notes == ("--fp16 has nothing to convert in ids/model.onnx.",)
+    with pytest.raises(InputError, match="No model in the folder has a float32 node"):
+        edgekit.optimize(pipeline / "ids", output=tmp_path / "other", fp16=True)
+
+
+def test_a_misspelt_node_is_looked_for_in_the_whole_folder(pipeline, tmp_path):
+    write(pipeline / "vae/model.onnx", body="[conv_in] y = MatMul({}, w)")
+    with pytest.raises(InputError, match="no model has a node 'conv_inn'") as refusal:
+        edgekit.optimize(pipeline, output=tmp_path / "out", fp16=True, block_nodes="conv_inn")
+    assert "'conv_in'" in refusal.value.remedy
+
+
+def test_a_run_that_gains_nothing_says_so(tmp_path):
+    source, out = write(tmp_path / "in.onnx", body="z = MatMul({}, w) y = Relu(z)"), tmp_path / "out.onnx"
+    assert "Nothing was optimized" in edgekit.optimize(source, output=out).notes[0]
+    halved = edgekit.optimize(source, output=out, fp16=True)
+    assert (halved.notes, halved.models[0].warnings) == ((), ())
+    [model] = edgekit.optimize(source, output=out, fp16=True, block_ops="MatMul").models
+    assert "the weights take 100%" in model.warnings[0]
+    np.save(tmp_path / "huge.npy", np.full((1, 32), 1e6, np.float32))
+    [model] = edgekit.optimize(source, output=out, fp16=True, data=tmp_path / "huge.npy").models
+    assert "Nothing became fp16" in model.warnings[0]
+
+
+def test_an_output_that_is_no_tensor_is_refused(tmp_path):
+    text = "g (float[2,4] x) => (seq(float[1,4]) y) { y = SplitToSequence(x) }"
+    onnx.save(onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["": 17]> {text}'), tmp_path / "a.onnx")
+    with pytest.raises(InputError, match="'y' is no tensor"):
+        edgekit.optimize(tmp_path / "a.onnx", output=tmp_path / "out.onnx")
+
+
+def test_an_export_that_is_too_large_names_the_way_round(tmp_path, monkeypatch):
+    monkeypatch.setattr("edgekit.graph.pytorch.MAX_BYTES", 10)
+    with pytest.raises(InputError, match="more than edgekit exports") as refusal:
+        edgekit.optimize(torch.nn.ReLU(), output=tmp_path / "out.onnx", shape={"input": (2, 8)})
+    assert "torch.onnx.export" in refusal.value.remedy
+
+
+def test_a_hint_can_be_pasted_into_a_shell():
+    model = ir.from_onnx_text('<ir_version: 8, opset_import: ["": 17]> g (float[] x) => (y) { y = Neg(x) }')
+    model.graph.inputs[0].name = "my input"
+    with pytest.raises(InputError) as refusal:
+        open_samples(model, None, {}, Preprocess())
+    assert "my input=1,3,H,W" in shlex.split(refusal.value.remedy.rstrip("."))

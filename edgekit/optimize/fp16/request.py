@@ -39,15 +39,15 @@ class Fp16Request:
         """An operator type may be absent, so that one list serves a folder of models; a node may not."""
         nodes = list(model.graph.all_nodes())
         operators = known_operators() | {node.op_type for node in nodes}
-        _require(self.block_ops, operators, "--block-op: there is no operator type")
-        _require(self.block_nodes, set(map(name_of, nodes)), "--block-node: the model has no node")
+        require_known(self.block_ops, operators, "--block-op: there is no operator type")
+        require_known(self.block_nodes, set(map(name_of, nodes)), "--block-node: the model has no node")
 
     def blocked(self, model: ir.Model) -> list[ir.Node]:
         nodes = model.graph.all_nodes()
         return [node for node in nodes if node.op_type in self.block_ops or node.name in self.block_nodes]
 
 
-def _require(names: Collection[str], known: Collection[str], complaint: str) -> None:
+def require_known(names: Collection[str], known: Collection[str], complaint: str) -> None:
     for name in names:
         if name not in known:
             close = ", ".join(map(repr, difflib.get_close_matches(name, sorted(known))))

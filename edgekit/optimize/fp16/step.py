@@ -75,6 +75,10 @@ def halve(model: ir.Model, request: Fp16Request, reference: Reference) -> tuple[
     return converter.convert(halved), findings, reference
 
 
+def can_halve(model: ir.Model) -> bool:
+    return bool(Converter(prepared(model)).operands)
+
+
 def _clamped(model: ir.Model, reference: Reference) -> tuple[ir.Model, list[str]]:
     """Only if that leaves the float32 results alone."""
     copy = model.clone()

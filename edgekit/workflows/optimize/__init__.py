@@ -1,6 +1,7 @@
 """From a model, or a folder of them, to checked copies for the Arm cores or a GPU host."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from edgekit.errors import InputError
@@ -80,5 +81,10 @@ def optimize(
             f"--opset is for exporting from PyTorch, and {origin.name} is ONNX.", "Leave it out."
         )
     if isinstance(origin.model, Path) and origin.model.is_dir():
-        return optimize_folder(origin.model, steps, destination)
-    return optimize_file(origin, steps, destination)
+        result = optimize_folder(origin.model, steps, destination)
+    else:
+        result = optimize_file(origin, steps, destination)
+    if fuse or fp16 or steps.wrapping or is_pytorch(origin.model):
+        return result
+    idle = "Nothing was optimized: name a step with --fuse, --fp16, --loop or --embed-preprocessing."
+    return replace(result, notes=(*result.notes, idle))

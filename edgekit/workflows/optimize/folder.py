@@ -1,7 +1,7 @@
 """A folder of models, such as a diffusion pipeline, through `optimize`. Its other files are carried over."""
 
 import shutil
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -13,6 +13,8 @@ from edgekit.errors import EdgekitError, InputError
 from edgekit.graph.load import parse
 from edgekit.graph.nodes import name_of
 from edgekit.optimize import files
+from edgekit.optimize.fp16.request import require_known
+from edgekit.optimize.fp16.step import can_halve
 from edgekit.optimize.samples import open_samples
 from edgekit.progress import announce
 from edgekit.report.results.optimize import OptimizedModel, OptimizeResult
@@ -46,16 +48,19 @@ def optimize_folder(source: Path, steps: Steps, destination: Path) -> OptimizeRe
             )
             for name in models
         ]
-    unfed = ", ".join(name.as_posix() for name in models if steps.data and not own_steps[name].data)
-    notes = [f"{steps.data} does not fit {unfed}: checked on random frames, with no --tolerance."] * bool(
-        unfed
-    )
     return OptimizeResult(
         output=destination,
         models=tuple(done),
         copied=tuple(name.as_posix() for name in others),
-        notes=tuple(notes),
+        notes=tuple(_notes(steps, own_steps)),
     )
+
+
+def _notes(asked: Steps, taken: Mapping[Path, Steps]) -> Iterator[str]:
+    if asked.data and (names := [name.as_posix() for name, own in taken.items() if not own.data]):
+        yield f"{asked.data} does not fit {', '.join(names)}: checked on random frames, with no --tolerance."
+    if asked.fp16 and (names := [name.as_posix() for name, own in taken.items() if not own.fp16]):
+        yield f"--fp16 has nothing to convert in {', '.join(names)}."
 
 
 def _is_model(path: Path) -> bool:
@@ -75,6 +80,10 @@ def _divided(steps: Steps, models: Mapping[Path, ir.Model]) -> dict[Path, Steps]
     """A flag that concerns certain inputs or nodes goes to the models that it fits, and must fit one."""
     divided, refusals = {}, []
     nodes = {name: set(map(name_of, model.graph.all_nodes())) for name, model in models.items()}
+    if steps.fp16 and not steps.fuse:  # fusion adds names
+        require_known(
+            steps.fp16.block_nodes, set().union(*nodes.values()), "--block-node: no model has a node"
+        )
     for name, model in models.items():
         inputs = set(map(name_of, model.graph.inputs))
         own = replace(steps, shape={key: sizes for key, sizes in steps.shape.items() if key in inputs})
@@ -84,6 +93,8 @@ def _divided(steps: Steps, models: Mapping[Path, ir.Model]) -> dict[Path, Steps]
         except InputError as error:
             refusals.append(f"{name}: {error.cause}")
             own = replace(own, data=None, fp16=own.fp16 and replace(own.fp16, tolerance=None))
+        if own.fp16 and not can_halve(model):
+            own = replace(own, fp16=None)
         if own.fp16:
             elsewhere = set().union(*nodes.values()) - nodes[name]
             blocked = tuple(node for node in own.fp16.block_nodes if node not in elsewhere)
@@ -91,6 +102,8 @@ def _divided(steps: Steps, models: Mapping[Path, ir.Model]) -> dict[Path, Steps]
         divided[name] = own
     for key in steps.shape.keys() - {key for own in divided.values() for key in own.shape}:
         raise InputError(f"No model in the folder has an input {key!r}.", "Check the name in --shape.")
+    if steps.fp16 and not any(own.fp16 for own in divided.values()):
+        raise InputError("No model in the folder has a float32 node with an fp16 form.", "Leave out --fp16.")
     if steps.wrapping.states and not any(own.wrapping.states for own in divided.values()):
         raise InputError("No model in the folder has all that --loop names.", "Check the names.")
     if steps.wrapping.embeds and not any(own.wrapping.embeds for own in divided.values()):

@@ -21,6 +21,7 @@ from edgekit.report.results.optimize import Agreement, OptimizedModel
 from edgekit.workflows.optimize.wrapping import Wrapping
 
 PRODUCER = "edgekit"
+_MOST_WEIGHT_LEFT = 0.9  # after fp16, without a warning
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,6 +37,7 @@ class Steps:
 
 def optimize_model(model: ir.Model, source: str, size: int, steps: Steps, path: Path) -> OptimizedModel:
     """Write the result to `path`, then load that file and compare it with the original."""
+    _require_tensors(model.graph)
     frames = open_samples(model, steps.data, steps.shape, steps.preprocess)
     warnings = list(frames.warnings)
     # A step that changes the inputs replaces `reference`; one that rounds raises `limit`.
@@ -47,7 +49,15 @@ def optimize_model(model: ir.Model, source: str, size: int, steps: Steps, path: 
 
     halved = None
     if steps.fp16:
+        unrolled = steps.wrapping.unrolled(model, reference.frames)
+        weights = files.weight_bytes(model)
         model, halved, reference = halve(model, steps.fp16, reference)
+        if unrolled:
+            warnings += steps.wrapping.drift(model, reference.frames, unrolled)
+        if not halved.nodes:
+            warnings.append("Nothing became fp16: every node had to stay float32.")
+        elif weights and (share := files.weight_bytes(model) / weights) > _MOST_WEIGHT_LEFT:
+            warnings.append(f"fp16 saves little here: the weights take {share:.0%} of what they did.")
         limit = max(MOST_CHANGE, 2 * halved.change)  # the CPU rounds elsewhere than the step's judge
 
     random, wrapped = steps.data is None, None
@@ -76,6 +86,15 @@ def optimize_model(model: ir.Model, source: str, size: int, steps: Steps, path: 
         embedded=wrapped.embedded if wrapped else None,
         warnings=tuple(warnings),
     )
+
+
+def _require_tensors(graph: ir.Graph) -> None:
+    for value in graph.outputs:
+        if value.type is not None and not isinstance(value.type, ir.TensorType):
+            raise InputError(
+                f"The output {value.name!r} is no tensor, so edgekit cannot compare it.",
+                "Export the model with tensor outputs.",
+            )
 
 
 def _opset(path: Path, wanted: int | None) -> int:

@@ -1,5 +1,6 @@
 """The steps of `optimize` that change a model's inputs: the loop, then the embedded preprocessing."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -7,16 +8,18 @@ from pathlib import Path
 import onnx_ir as ir
 
 from edgekit.bundle import Feed
-from edgekit.errors import InputError
+from edgekit.errors import CheckFailed, InputError
+from edgekit.graph.compare import largest_change
 from edgekit.graph.nodes import name_of
 from edgekit.graph.opset import raise_opset
 from edgekit.optimize import embedding, embedding_graph, files, loop
 from edgekit.optimize.embedding import Embedded
-from edgekit.optimize.loop_check import Looped, add_loop
-from edgekit.optimize.running import Reference
+from edgekit.optimize.fp16.step import MOST_CHANGE
+from edgekit.optimize.fp16.twin import rounding_session
+from edgekit.optimize.loop_check import STEPS, Looped, add_loop, python_loop
+from edgekit.optimize.running import Reference, session_of
+from edgekit.optimize.samples import Shapes
 from edgekit.recipe import Preprocess
-
-Shapes = Mapping[str, tuple[int, ...]]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,6 +63,23 @@ class Wrapping:
         if self and model.opset_imports[""] < oldest:
             return raise_opset(ir.from_proto(files.whole(model)))
         return model
+
+    def unrolled(self, model: ir.Model, frames: Sequence[Feed]) -> Feed | None:
+        """What a few steps give, if there is a loop whose results repeat."""
+        return python_loop(session_of(model), self.states, self.timestep, frames) if self.states else None
+
+    def drift(self, halved: ir.Model, frames: Sequence[Feed], unrolled: Feed) -> list[str]:
+        """Warnings. fp16 was judged on one step, and later ones meet other values."""
+        got = python_loop(rounding_session(halved), self.states, self.timestep, frames)
+        change, output = largest_change([unrolled], [got]) if got else (0.0, "")
+        if not math.isfinite(change):
+            raise CheckFailed(
+                f"With true rounding, {STEPS} steps in fp16 give NaN or infinity in {output!r}, "
+                "though one step does not.",
+                "Nothing was written. Give --data that holds later states too, or leave out --fp16.",
+            )
+        warning = f"After {STEPS} steps, simulated fp16 has changed {output} by {change:.2g} of its RMS."
+        return [warning] if change > MOST_CHANGE else []
 
     def apply(
         self,
