@@ -1,6 +1,7 @@
 """The `edgekit` command. Each module here parses, calls a workflow and prints."""
 
 import os
+import sys
 
 import click
 
@@ -19,6 +20,8 @@ from edgekit.cli import (
     profile,
     verify,
 )
+
+_M_ARENA_MAX = -8
 
 cli = click.Group(
     "edgekit",
@@ -43,7 +46,17 @@ cli = click.Group(
 click.version_option(package_name="edgekit")(cli)
 
 
+def _share_one_heap() -> None:
+    """glibc gives each thread a heap, and frames freed in one leave no room for those of another."""
+    if sys.platform == "linux":
+        import ctypes
+
+        if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):  # musl has none
+            mallopt(_M_ARENA_MAX, 1)
+
+
 def main() -> None:
     # Idle BLAS threads spin by default, on the cores that run frames in between.
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
+    _share_one_heap()
     cli.main(prog_name="edgekit")
