@@ -8,7 +8,7 @@ from edgekit.report.terminal import labelled
 _REASONS = {
     "blocked": "as asked",
     "normalisation": "in normalisations",
-    "sizes": "that compute sizes",
+    "sizes": "for computing sizes",
     "constant": "for constants that fp16 cannot hold",
     "range": "for values too large for fp16",
     "error": "for their error",
