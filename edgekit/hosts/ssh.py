@@ -28,6 +28,7 @@ from edgekit.hosts.ssh_process import (
 _BLOCK = 8 * PACKET
 _STALL_SECONDS = 120
 _NOT_FOUND = 127
+_RETRIES = 4
 
 
 @contextmanager
@@ -98,13 +99,17 @@ class SshHost(Host):
                 finally:
                     process.kill()
 
-    def _open(self, command: Sequence[str]) -> SshProcess:
+    def _open(self, command: Sequence[str], retries: int = _RETRIES) -> SshProcess:
+        channel = None
         try:
             channel = self._transport.open_session(timeout=_STALL_SECONDS)
             process = SshProcess(self.name, self._transport, channel)
             with process.limit(_STALL_SECONDS):
                 channel.exec_command("exec " + shlex.join([*self._sudo, *command]))
         except BROKEN as error:
+            # When any child exits, Dropbear 2022.83 closes the channels that have no command yet.
+            if retries and channel is not None and self._transport.is_active():
+                return self._open(command, retries - 1)
             raise ConnectionLost.to(self.name) from error
         if self._password is not None:
             process.send(self._password.encode() + b"\n")

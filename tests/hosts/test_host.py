@@ -1,7 +1,9 @@
 """What this machine and an SSH host must do alike."""
 
 import random
+import time
 
+import paramiko
 import pytest
 
 from edgekit.hosts.base import TimedOut
@@ -57,3 +59,18 @@ def test_a_silent_command_times_out(host):
 
 def test_children_that_outlive_a_command_do_not_hold_it_up(host):
     assert not alive(host.run(["sh", "-c", "sleep 100 & echo $!"], timeout=30).output, patience=5)
+
+
+def test_a_command_starts_while_another_one_ends(host, monkeypatch):
+    """Dropbear closes a channel that has no command yet when any of its children exits."""
+    execute = paramiko.Channel.exec_command
+    with host.start(["cat"]) as other:
+
+        def late(channel, command):
+            monkeypatch.setattr(paramiko.Channel, "exec_command", execute)
+            other.wait()
+            time.sleep(0.3)
+            execute(channel, command)
+
+        monkeypatch.setattr(paramiko.Channel, "exec_command", late)
+        assert host.run(["echo", "here"]).output == "here\n"
