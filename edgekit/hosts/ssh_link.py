@@ -13,6 +13,7 @@ from edgekit.hosts.host_keys import check_host_key, known_keys
 from edgekit.hosts.login import log_in
 from edgekit.hosts.ssh_config import Endpoint
 from edgekit.hosts.ssh_process import BROKEN
+from edgekit.hosts.ssh_transport import Transport
 
 _ECDSA_KEY = "/etc/dropbear/dropbear_ecdsa_host_key"
 _CHECK_ROUTE = "Check that it is on, the network, and its address in edgekit.toml or ~/.ssh/config."
@@ -31,7 +32,7 @@ def open_transport(name: str, endpoint: Endpoint, *, accept_host_key: bool) -> I
             link = _tunnel(stack.enter_context(gateway), endpoint, f"{where} from {jump.address}")
         else:
             link = stack.enter_context(_dial(endpoint, where))
-        transport = stack.enter_context(closing(paramiko.Transport(link)))
+        transport = stack.enter_context(closing(Transport(link)))
         try:
             _prefer_known_key_types(transport, endpoint)
             transport.start_client(timeout=endpoint.timeout)

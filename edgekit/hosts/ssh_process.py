@@ -95,6 +95,9 @@ class SshProcess(Process):
         status = self._channel.recv_exit_status()
         if status < 0 and not self._transport.is_active():
             raise ConnectionLost.to(self._host)
+        if self._guard is not None:  # if it ended later, Dropbear could close the next channel with it
+            self._guard.close_stdin()
+            self._guard._channel.status_event.wait(_KILL_SECONDS)
         return 255 if status < 0 else status
 
     def _beat(self, guard: "SshProcess") -> None:

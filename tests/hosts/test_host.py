@@ -2,6 +2,7 @@
 
 import random
 import time
+from threading import current_thread, main_thread
 
 import paramiko
 import pytest
@@ -74,3 +75,17 @@ def test_a_command_starts_while_another_one_ends(host, monkeypatch):
 
         monkeypatch.setattr(paramiko.Channel, "exec_command", late)
         assert host.run(["echo", "here"]).output == "here\n"
+
+
+def test_an_end_of_input_that_comes_after_the_command_ended_is_harmless(host, monkeypatch):
+    send = paramiko.Transport._send_user_message
+
+    def late(transport, message):
+        if message.asbytes()[0] == paramiko.common.MSG_CHANNEL_EOF and current_thread() is main_thread():
+            time.sleep(0.4)
+        send(transport, message)
+
+    with host.start(["sleep", "0.2"]) as process, monkeypatch.context() as patch:
+        patch.setattr(paramiko.Transport, "_send_user_message", late)
+        assert process.wait() == 0
+    assert host.run(["echo", "here"]).output == "here\n"
