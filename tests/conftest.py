@@ -23,7 +23,8 @@ def _isolate(patch, home, port):
         patch.setenv(name, str(home))
     for secret in ("SUDO", "JUMP"):
         patch.delenv(f"EDGEKIT_{secret}_PASSWORD", raising=False)
-    for name in ("SSH_AUTH_SOCK", "EDGEKIT_SSH_PASSWORD", "TIDL_TOOLS_PATH"):
+    # A bundle's infer.py sets TIDL_RT_ONNX_VARDIM for its whole process.
+    for name in ("SSH_AUTH_SOCK", "EDGEKIT_SSH_PASSWORD", "TIDL_TOOLS_PATH", "TIDL_RT_ONNX_VARDIM"):
         patch.delenv(name, raising=False)
     servers.point_ssh_at(home, port)
     return home
