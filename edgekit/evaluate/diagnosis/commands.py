@@ -1,6 +1,5 @@
 """Commands to try next, which work as printed in the folder where eval ran."""
 
-import os
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from functools import cached_property
@@ -14,7 +13,7 @@ from edgekit.evaluate.layers.shared import SharedLayer, nodes_behind
 from edgekit.graph.nodes import is_listable
 from edgekit.recipe import CompileSettings, PathLike, Preprocess, Recipe
 from edgekit.runtime.deployments import deployed_name
-from edgekit.shell import quoted
+from edgekit.shell import path_word, quoted
 
 _IN_FLOAT_MODEL = ("shape", "cut", "argmax")
 _REPEATED = ("layer_16bit", "skip_rewrite", "approximate", "keep_on_arm", "cut")
@@ -38,18 +37,18 @@ class Commands:
         used = {key: value for key, value in manifest.recipe.items() if key in defaults}
         used |= asdict(manifest.preprocess) | {"sdk": manifest.sdk_tag or manifest.sdk}
         used |= {"toolchain": self.tools.toolchain, "toolchain_python": self.tools.toolchain_python}
-        used["prototxt"] = used.get("prototxt") and _path(path / PROTOTXT)
+        used["prototxt"] = used.get("prototxt") and path_word(path / PROTOTXT)
         words = ["compile"]
         if not (recipe.model and recipe.model.name == manifest.recipe.get("model")):
-            words.append(_path(self._model or path / FLOAT))
+            words.append(path_word(self._model or path / FLOAT))
             if not self._model:
                 used = {key: value for key, value in used.items() if key not in _IN_FLOAT_MODEL}
         beside = path if path.name not in ("", "..") else path.resolve()
         words += [
             "--calib",
-            _path(changes.pop("calib", self.calibration or self.data)),
+            path_word(changes.pop("calib", self.calibration or self.data)),
             "-o",
-            _path(beside) + "-retry",
+            path_word(beside) + "-retry",
         ]
         for key, value in changes.items():
             used[key] = [*used.get(key, ()), *value] if value and key in _REPEATED else value
@@ -82,7 +81,7 @@ class Commands:
 
     def deploy(self, *, cpu: bool) -> str:
         name = self.name or deployed_name(self.bundle)
-        words = ["deploy", _path(self.bundle.path), f"--board={self.board}"]
+        words = ["deploy", path_word(self.bundle.path), f"--board={self.board}"]
         return self._line(words + [f"--name={name}"] * (name != self.bundle.manifest.name) + ["--cpu"] * cpu)
 
     @cached_property
@@ -101,12 +100,8 @@ class Commands:
         return [folder / name for folder in (self.data.parent, Path(), self.bundle.path.parent) if name]
 
     def _line(self, words: list[str]) -> str:
-        words = ["edgekit", *words, *(["--config", _path(Path(self.config))] if self.config else [])]
+        words = ["edgekit", *words, *(["--config", path_word(Path(self.config))] if self.config else [])]
         return " ".join(map(quoted, words))
-
-
-def _path(path: Path) -> str:
-    return os.path.join(".", path) if str(path).startswith("-") else str(path)
 
 
 def _flags(key: str, value: Any) -> Iterator[str]:
