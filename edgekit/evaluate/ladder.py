@@ -1,6 +1,5 @@
 """Runs frames up the ladder of float, simulator, emulator and board, one frame at a time."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -175,11 +174,6 @@ class Climb:
         # NaN is the worst, and the error decides between frames with the same answer.
         self.worst.sort(key=lambda kept: (kept.figure == kept.figure, -kept.figure, -self.errors[kept.index]))
         del self.worst[_WORST_FRAMES:]
-
-
-def spaced(count: int, most: int) -> Sequence[int]:
-    taken = min(count, most)
-    return [(2 * k + 1) * count // (2 * taken) for k in range(taken)]
 
 
 def _step(rung: Rung, previous: Comparison, limits: EvalSettings) -> Step:

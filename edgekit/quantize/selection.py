@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from edgekit.bundle import Feed
+from edgekit.data.sampling import spaced
 from edgekit.graph.session import in_parallel
 from edgekit.progress import tracked
 
@@ -33,7 +34,7 @@ class Selection:
 
     def _with_peaks(self, among: Sequence[int], count: int) -> list[int]:
         others = [index for index in among if index not in self.peaks]
-        return sorted([*self.peaks, *_spaced(others, max(count - len(self.peaks), 0))])
+        return sorted([*self.peaks, *spaced(others, max(count - len(self.peaks), 0))])
 
 
 def select(frames: Sequence[Feed], names: Sequence[str], *, are_images: bool) -> Selection:
@@ -65,20 +66,14 @@ def select(frames: Sequence[Feed], names: Sequence[str], *, are_images: bool) ->
             f"Only {len(kept)} calibration frame(s): too few to see the model's ranges. Give 32 or "
             "more typical ones."
         )
-    if _are_constant(frames, _spaced(kept.tolist(), 8)):
+    if _are_constant(frames, spaced(kept.tolist(), 8)):
         warnings.append(
             "The frames are constant or all alike, so they show nothing of real input. Give real frames."
         )
     tops = sorted({int(kept[index]) for index in peaks[kept].argmax(0)})
     others = [int(index) for index in kept if index not in tops]
-    held = _spaced(others, min(round(len(kept) / 7), _MOST_HELD))
+    held = spaced(others, min(round(len(kept) / 7), _MOST_HELD))
     return Selection([int(index) for index in kept if index not in held], held, tops, warnings)
-
-
-def _spaced(items: list[int], count: int) -> list[int]:
-    if count >= len(items):
-        return items
-    return [items[(2 * k + 1) * len(items) // (2 * count)] for k in range(count)]
 
 
 def _are_constant(frames: Sequence[Feed], indices: list[int]) -> bool:

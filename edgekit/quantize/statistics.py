@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from edgekit.bundle import Array, Feed
+from edgekit.data.sampling import spaced
 from edgekit.graph.session import in_parallel
 from edgekit.progress import tracked
 from edgekit.quantize.channels import by_channel
@@ -45,8 +46,8 @@ def collect(network: Network, frames: Sequence[Feed]) -> Statistics:
     on_chip = [layer for layer in network.layers if layer.kind not in (Kind.ARM, Kind.INDEX)]
     watched = {name for layer in on_chip for name in layer.outputs}
     readers = Counter(name for layer in network.layers for name in layer.inputs)
-    probed = {len(frames) * (2 * k + 1) // (2 * _PROBED_FRAMES) for k in range(_PROBED_FRAMES)}
-    reaches: dict[int, dict[tuple[str, str], Reach]] = {index: {} for index in sorted(probed)}
+    probed = spaced(range(len(frames)), _PROBED_FRAMES)
+    reaches: dict[int, dict[tuple[str, str], Reach]] = {index: {} for index in probed}
 
     def run(index: int) -> dict[str, tuple[Array, Array, Array]]:
         values, left, seen = dict(frames[index]), readers.copy(), {}

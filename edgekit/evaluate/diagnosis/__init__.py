@@ -9,13 +9,14 @@ from typing import Any
 
 from edgekit.bundle import CHECK_FRAMES, Feed
 from edgekit.data.frames import Frames, open_frames
+from edgekit.data.sampling import spaced
 from edgekit.evaluate import verdict
 from edgekit.evaluate.calibrated import Fingerprints
 from edgekit.evaluate.comparison import OutputComparison
 from edgekit.evaluate.diagnosis.channel_order import gain_from_swapping
 from edgekit.evaluate.diagnosis.commands import Commands
 from edgekit.evaluate.findings import LayerError, Verdict
-from edgekit.evaluate.ladder import Climb, spaced
+from edgekit.evaluate.ladder import Climb
 from edgekit.evaluate.layers.errors import Culprit, Layers
 from edgekit.evaluate.tasks import Task
 from edgekit.recipe import EvalSettings
@@ -197,7 +198,7 @@ class Diagnosis:
     @cached_property
     def _probes(self) -> list[Feed]:
         worst = {sample.index: sample.frame for sample in self.climb.worst[:_LAYER_FRAMES]}
-        others = [index for index in spaced(len(self.frames), _LAYER_FRAMES) if index not in worst]
+        others = [index for index in spaced(range(len(self.frames)), _LAYER_FRAMES) if index not in worst]
         return [*worst.values(), *self.frames.picked(others)]
 
     @cached_property

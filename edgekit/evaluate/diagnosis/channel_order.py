@@ -5,8 +5,8 @@ from typing import Any
 
 from edgekit.bundle import Feed
 from edgekit.data.frames import Frames
+from edgekit.data.sampling import spaced
 from edgekit.evaluate.calibrated import Colours
-from edgekit.evaluate.ladder import spaced
 from edgekit.evaluate.tasks import Task, TaskScore
 from edgekit.graph.session import Session, in_parallel
 
@@ -28,9 +28,9 @@ def gain_from_swapping(task: Task[Any], frames: Frames, colours: Colours, refere
     labelled = sorted(task.labels.by_frame) if task.labels else []
     if not labelled:
         return None
-    score = scored([labelled[k] for k in spaced(len(labelled), _FIRST_LOOK)])
+    score = scored(spaced(labelled, _FIRST_LOOK))
     if score.drop <= 0 and len(labelled) > _FIRST_LOOK:
-        score = scored([labelled[k] for k in spaced(len(labelled), _CLOSER_LOOK)])
+        score = scored(spaced(labelled, _CLOSER_LOOK))
     main = score.metrics[0]
     if main.drop_interval[1] < 0 and -main.drop >= max(_LEAST_GAIN, _FRAMES_GAINED / score.frames):
         return (
