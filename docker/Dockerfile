@@ -23,7 +23,7 @@ RUN python3 -m pip install --no-cache-dir pip==21.3.1 \
     && python3 -m pip install --no-cache-dir "numpy==${NUMPY}" "protobuf==${PROTOBUF}" "${WHEEL_URL}"
 
 # TI renamed the chip's folder during 11.x, so each address is tried in turn.
-ARG TOOLS_URLS="https://software-dl.ti.com/jacinto7/esd/tidl-tools/11_02_04_00/TIDL_TOOLS/AM68PA/tidl_tools.tar.gz https://software-dl.ti.com/jacinto7/esd/tidl-tools/11_02_04_00/TIDL_TOOLS/J721E/tidl_tools.tar.gz"
+ARG TOOLS_URLS="https://software-dl.ti.com/jacinto7/esd/tidl-tools/11_02_04_00/TIDL_TOOLS/J721E/tidl_tools.tar.gz https://software-dl.ti.com/jacinto7/esd/tidl-tools/11_02_04_00/TIDL_TOOLS/AM68PA/tidl_tools.tar.gz"
 WORKDIR /opt
 RUN for url in ${TOOLS_URLS}; do \
         if curl --fail --silent --show-error --location --retry 3 --output tools.tar.gz "${url}"; then break; fi; \

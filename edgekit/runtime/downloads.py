@@ -7,16 +7,22 @@ from edgekit.targets import Sdk
 
 _TI = "https://software-dl.ti.com/jacinto7/esd/tidl-tools"
 _GITHUB = "https://github.com/TexasInstruments/edgeai-tidl-tools/releases/download"
-# From 9.1 on, the folder is named after the tag.
-_FOLDERS = {"08_06_00_02": "08_06_00_00", "08_06_00_05": "08_06_00_24", "09_00_00_06": "09_00_00_01"}
+# From 09_01_00_05 on, the folder is named after the tag.
+_FOLDERS = {
+    **dict.fromkeys(("08_06_00_02", "08_06_00_03"), "08_06_00_00"),
+    "08_06_00_05": "08_06_00_24",
+    **dict.fromkeys(("09_00_00_00", "09_00_00_06"), "09_00_00_01"),
+    **dict.fromkeys(("09_01_00_01", "09_01_00_02"), "09_01_00_00"),
+}
 
 
 def tools_urls(sdk: Sdk) -> list[str]:
     """Candidates, the likeliest first."""
     if sdk.release == (8, 2):
         return [f"{_base(sdk)}/tidl_tools.tar.gz"]
+    # TI's scripts change the chip's name at 11_02_04_00, for which they use first one and then the other.
     chips = ["AM68PA"] if sdk.release < (11, 0) else ["AM68PA", "J721E"]
-    ordered = reversed(chips) if sdk.onnxruntime == "1.23" else chips
+    ordered = reversed(chips) if sdk.release >= (11, 2) else chips
     return [f"{_base(sdk)}/TIDL_TOOLS/{chip}/tidl_tools.tar.gz" for chip in ordered]
 
 
@@ -53,7 +59,9 @@ def build_image(sdk: Sdk) -> None:
 
 
 def _base(sdk: Sdk) -> str:
-    return f"{_GITHUB if sdk.release == (8, 2) else _TI}/{_FOLDERS.get(sdk.tools_tag, sdk.tools_tag)}"
+    if sdk.release == (8, 2):
+        return f"{_GITHUB}/08_02_00_01-rc1"  # all its tags share these files
+    return f"{_TI}/{_FOLDERS.get(sdk.tools_tag, sdk.tools_tag)}"
 
 
 def _ubuntu(sdk: Sdk) -> str:

@@ -24,7 +24,7 @@ from edgekit.tidl.artifacts import (
 from edgekit.tidl.faults import Findings
 
 T = TypeVar("T")
-_RELEASES = {sdk.net_version: sdk for sdk in (*PATCHES, *SDKS)}
+_RELEASES = {sdk.net_version: sdk for sdk in (*PATCHES, *SDKS) if sdk.net_version}
 _SHARED_FORMATS = {("11.0", "11.1")}  # patched 11.0 tools write the files of 11.1
 
 
@@ -173,5 +173,12 @@ def _check_release(artifacts: Artifacts, wanted: str | None, findings: Findings)
 
 def _suits(writer: Sdk, wanted: Sdk) -> bool:
     if wanted.net_version is None:
-        return writer.release == wanted.release
+        return writer.net_version in _possible_formats(wanted)
     return wanted.reads(writer) or (wanted.label, writer.name) in _SHARED_FORMATS
+
+
+def _possible_formats(sdk: Sdk) -> list[int]:
+    """The known formats of its release, but for those that an earlier patch has left behind."""
+    line = [known for known in (*SDKS, *PATCHES) if known.release == sdk.release]
+    reached = max((known.net_version or 0 for known in line if known.tools_tag <= sdk.tools_tag), default=0)
+    return [known.net_version for known in line if known.net_version and known.net_version >= reached]

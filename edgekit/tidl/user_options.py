@@ -10,8 +10,7 @@ from edgekit.tidl import options as keys
 
 _ADVANCED, _DETECTION = "advanced_options:", "object_detection:"
 _FIRMWARE = f"{_ADVANCED}c7x_firmware_version"
-# These tools write for their SDK's first firmware unless they are told of their own.
-_NAMED_FIRMWARE = ("09_02_09_00", "10_01_04_00")
+_PARTIAL_INIT = f"{_ADVANCED}partial_init_during_compile"
 _MERGED = (keys.WIDE_OUTPUTS, keys.WIDE_WEIGHTS)
 
 _OWNED = {
@@ -24,6 +23,7 @@ _OWNED = {
     keys.PROTOTXT: "Use --prototxt.",
     f"{_ADVANCED}log_file_name": "Leave it out: edgekit reads the log for failures, and keeps it.",
     f"{_ADVANCED}prequantized_model": "Leave it out: edgekit takes a quantized model as it is.",
+    f"{_ADVANCED}quant_params_proto_path": "Leave it out: edgekit writes that file, to pin every range.",
 }
 
 
@@ -35,22 +35,24 @@ def _named(prefix: str, names: str) -> set[str]:
 _HARMLESS = {
     *("debug_level", "ti_internal_nc_flag", keys.BIAS_CLIPPING, _FIRMWARE, *_MERGED),
     *_named(_ADVANCED, "network_name temp_buffer_dir inference_mode num_cores model_group_id"),
-    *_named(_ADVANCED, "high_resolution_optimization partial_init_during_compile packetize_mode"),
+    *_named(_ADVANCED, "high_resolution_optimization packetize_mode"),
 }
 _UNSIMULATED = {
     *_named("", "accuracy_level max_num_subgraphs model_type bias_calibration_factor"),
     *_named("", "deny_list deny_list:layer_type allow_list:layer_name"),
     *_named(_ADVANCED, "activation_clipping weight_clipping bias_calibration channel_wise_quantization"),
     *_named(_ADVANCED, "calibration_iterations quantization_scale_type add_data_convert_ops"),
-    *_named(_ADVANCED, "pre_batchnorm_fold mixed_precision_factor quant_params_proto_path"),
+    *_named(_ADVANCED, "pre_batchnorm_fold mixed_precision_factor"),
     *_named(_ADVANCED, "max_num_subgraph_nodes enable_custom_layers enable_tfr_optimization"),
     *_named(_ADVANCED, "softmax16BitScaleUpdate use16BitForTopK copy_tensor_quant_spec"),
     *_named(_DETECTION, "confidence_threshold nms_type nms_threshold top_k keep_top_k"),
 }
-_KNOWN = _HARMLESS | _UNSIMULATED
+_KNOWN = {*_HARMLESS, *_UNSIMULATED, _PARTIAL_INIT}
 _SINCE = {
+    "deny_list:layer_type": (8, 5),
+    "allow_list:layer_name": (8, 6),
     **dict.fromkeys(_named(_ADVANCED, "inference_mode num_cores"), (9, 0)),
-    **dict.fromkeys(_named(_ADVANCED, "quant_params_proto_path network_name c7x_firmware_version"), (9, 2)),
+    **dict.fromkeys(_named(_ADVANCED, "network_name c7x_firmware_version"), (9, 2)),
     **dict.fromkeys(_named(_ADVANCED, "temp_buffer_dir max_num_subgraph_nodes"), (11, 0)),
 }
 
@@ -62,7 +64,7 @@ class UserOptions:
 
     @classmethod
     def of(cls, given: Mapping[str, object], sdk: Sdk) -> "UserOptions":
-        values, warnings = {_FIRMWARE: sdk.tools_tag} if sdk.tools_tag in _NAMED_FIRMWARE else {}, []
+        values, warnings = {_FIRMWARE: sdk.firmware} if sdk.firmware else {}, list(sdk.warnings)
         for key, value in given.items():
             if key in _OWNED:
                 raise InputError(f"edgekit must set the TIDL option {key} itself.", _OWNED[key])
@@ -76,6 +78,11 @@ class UserOptions:
             if key not in _KNOWN:
                 warnings.append(f"TIDL option {key} is unknown, and TIDL may ignore it silently.{_hint(key)}")
             values[key] = _as_text(key, value)
+        if values.get(_PARTIAL_INIT, "0") != "0":
+            warnings.append(
+                f"With TIDL option {_PARTIAL_INIT}, TI's emulator cannot run the artifacts, so the check "
+                "on it will fail. Confirm the model without the option first, then `edgekit accept` this one."
+            )
         return cls(values, tuple(warnings))
 
     def over(self, ours: Mapping[str, str]) -> dict[str, str]:
