@@ -16,6 +16,11 @@ _DEVICE_FLAG = 0x100
 _OLD_PLAN_START = struct.pack("<4i", 1000, 448, 64, 24)
 _OLD_PLAN_BYTES = 512 * 1024
 _SDK_9_0 = 0x20230802
+# The table of the file's parts has a pointer, a size and an offset for the layers, the parameters, the memory
+# plan and, from SDK 9.0 on, the compiled graph. The first size is at 96 in 8.6, 104 in 9.0 and 112 in 11.2.
+_PART = struct.Struct("<2i8x")
+_TABLE_STARTS = range(96, 129, 8)
+_HEAD_BYTES = 256
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,6 +32,12 @@ class NetHeader:
     plan_offset: int  # 0 without a memory plan
     size: int
     least_size: int  # a file below this was cut short
+    parameter_bytes: int | None  # None if the file has no table of its parts
+
+    @property
+    def has_small_overhead(self) -> bool:
+        """Whether it is of a release whose published files hold under 4 MiB besides their parameters."""
+        return self.version <= _SDK_9_0
 
 
 def read_net_header(path: Path) -> NetHeader:
@@ -38,6 +49,8 @@ def read_net_header(path: Path) -> NetHeader:
         if version >> 24 != 0x20 or layers < 1 or weight_bytes not in (1, 2, 4) or plan < 0:
             raise ValueError("it does not start with a TIDL header")
         second_block = int.from_bytes(file.read(4), "little") if version == _SDK_9_0 else 0
+        file.seek(0)
+        parts = _parts(file.read(_HEAD_BYTES).ljust(_HEAD_BYTES, b"\0"), plan, 3 if version < _SDK_9_0 else 4)
         file.seek(plan)
         old_plan = version <= _SDK_9_0 and file.read(len(_OLD_PLAN_START)) == _OLD_PLAN_START
     return NetHeader(
@@ -47,8 +60,19 @@ def read_net_header(path: Path) -> NetHeader:
         bits=8 * weight_bytes,
         plan_offset=plan,
         size=size,
-        least_size=max(plan + (_OLD_PLAN_BYTES if old_plan else 1), second_block + 1),
+        least_size=max(plan + (_OLD_PLAN_BYTES if old_plan else 1), second_block + 1, *map(sum, parts)),
+        parameter_bytes=parts[1][0] if parts else None,
     )
+
+
+def _parts(head: bytes, plan: int, count: int) -> list[tuple[int, int]]:
+    """Sizes and offsets. The table moves between releases, so it is known by agreeing with the header."""
+    for start in _TABLE_STARTS:
+        parts = list(_PART.iter_unpack(head[start : start + count * _PART.size]))
+        (layers_size, layers_offset), _, (_, plan_offset) = parts[:3]
+        if layers_offset == 0 and 0 < layers_size <= plan == plan_offset:
+            return parts
+    return []
 
 
 @dataclass(frozen=True)

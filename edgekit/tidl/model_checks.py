@@ -12,7 +12,8 @@ from edgekit.tidl.artifacts import NET_SUFFIX, NetHeader
 from edgekit.tidl.faults import Findings
 
 _WEIGHTED = ("Conv", "ConvTranspose", "Gemm", "MatMul")
-_LARGEST_OVERHEAD = 8 << 20  # of a net.bin beyond its weights; published files have under 4 MiB
+_SPARE_BYTES = 8 << 20  # for what TIDL adds, such as a detector's priors, or an old release's whole overhead
+_TABLE_BYTES = 2 << 16  # a 16-bit lookup table, which any node might become
 
 
 def check_model(path: Path, artifacts: Artifacts, findings: Findings) -> None:
@@ -38,7 +39,9 @@ def check_model(path: Path, artifacts: Artifacts, findings: Findings) -> None:
         weights = {name for node in nodes if node.op_type in _WEIGHTED for name in node.input[1:2]}
         if subgraph.net:
             count = sum(sizes.get(name, 0) for name in weights)
-            _check_size(subgraph.name + NET_SUFFIX, subgraph.net, count, findings)
+            others = sum(sizes.get(name, 0) for node in nodes for name in node.input if name not in weights)
+            besides = 4 * others + _TABLE_BYTES * len(nodes) + _SPARE_BYTES
+            _check_size(subgraph.name + NET_SUFFIX, subgraph.net, count, besides, findings)
     needed = [name for boundary in boundaries for name in boundary.inputs]
     if on_arm := _between(graph, ends, needed + [output.name for output in graph.output]):
         shown = ", ".join(f"{node.name or node.output[0]} ({node.op_type})" for node in on_arm[:8])
@@ -75,10 +78,18 @@ def _between(graph: onnx.GraphProto, starts: Iterable[str], ends: Iterable[str])
     return nodes[::-1]
 
 
-def _check_size(name: str, net: NetHeader, weights: int, findings: Findings) -> None:
-    sizes = f"{name} has {net.size:,} bytes for {weights:,} weights"
-    # Size points to float only where 16-bit weights and the overhead together could not explain it.
+def _check_size(name: str, net: NetHeader, weights: int, besides: int, findings: Findings) -> None:
+    """`besides` is the most bytes that the parameters other than the weights can take."""
+    # A newer file without the table can hold tens of MB besides, so its size says nothing of float.
+    stored = net.parameter_bytes or (net.size if net.has_small_overhead else 0)
     if net.least_size <= net.size < weights * net.bits // 8:
-        findings.fault("truncated", f"{sizes} of {net.bits} bits.")
-    elif net.bits < 32 and net.size >= 4 * weights > 2 * _LARGEST_OVERHEAD:
-        findings.fault("float-net", f"{sizes}: the size of float, though its header says {net.bits} bits.")
+        findings.fault(
+            "truncated", f"{name} has {net.size:,} bytes for {weights:,} weights of {net.bits} bits."
+        )
+    # Size points to float only where 16-bit weights and all the rest together could not explain it.
+    elif net.bits < 32 and stored >= 4 * weights > 2 * weights + besides:
+        findings.fault(
+            "float-net",
+            f"{name} has {stored:,} bytes for {weights:,} weights: the size of float, "
+            f"though its header says {net.bits} bits.",
+        )

@@ -19,6 +19,17 @@ def write_net(path, *, version=0x20251208, device=0, weight_bytes=1, plan=1000, 
     path.write_bytes(data)
 
 
+def write_tabled_net(path, parameters, *, overhead=36_000_000, weight_bytes=1):
+    """Laid out as 11_02_04_00 does it: layers, memory plan, parameters, and the compiled graph."""
+    plan, start = 11264, 828608
+    write_net(path, weight_bytes=weight_bytes, plan=plan)
+    parts = (plan, 0, parameters, start, start - plan, plan, overhead, start + parameters)
+    with path.open("r+b") as file:
+        file.seek(104)
+        file.write(struct.pack("<" + "8x2i" * 4, *parts))
+        file.truncate(start + parameters + overhead)
+
+
 def write_io(path, size=378392):
     path.write_bytes(struct.pack("<2i", 1, 1).ljust(size, b"\0"))
 
@@ -43,7 +54,7 @@ def write_model(path, constant, op="Add"):
     onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 13)], ir_version=7), path)
 
 
-def write_bundle(folder, *, compiled=False, error=0.25, **fields):
+def write_bundle(folder, *, compiled=False, error=0.25, sdk="11.2", net_version=None, **fields):
     """A bundle whose float model returns its input, and whose simulator adds `error`."""
     for name, constant in (("float.onnx", 0), ("sim.onnx", error), ("model/model.onnx", 0)):
         write_model(folder / name, constant)
@@ -53,10 +64,12 @@ def write_bundle(folder, *, compiled=False, error=0.25, **fields):
     np.savez(folder / "check/float.npz", y=frames)
     if compiled:
         write_artifacts(folder / "artifacts")
+        if net_version:
+            write_net(folder / "artifacts/s_tidl_net.bin", version=net_version)
     Manifest(
         name="tiny",
         method="static",
-        sdk="11.2",
+        sdk=sdk,
         compiled=compiled,
         inputs=(TensorSpec("x", SHAPE),),
         outputs=(TensorSpec("y", SHAPE),),

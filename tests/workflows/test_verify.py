@@ -11,11 +11,19 @@ from click.testing import CliRunner
 
 from edgekit import CheckFailed, InputError, deploy, verify
 from edgekit.cli import cli
-from edgekit.tidl.artifacts import read_io
-from edgekit.tidl.faults import REMEDIES
+from edgekit.tidl.artifact_checks import check_artifacts
+from edgekit.tidl.artifacts import read_io, read_net_header
+from edgekit.tidl.faults import REMEDIES, Findings
 from tests.support.ti_double.artifacts import io_bin
 from tests.support.ti_double.releases import RELEASES
-from tests.support.tidl_files import write_artifacts, write_bundle, write_io, write_model, write_net
+from tests.support.tidl_files import (
+    write_artifacts,
+    write_bundle,
+    write_io,
+    write_model,
+    write_net,
+    write_tabled_net,
+)
 
 ROOT = Path(__file__).parents[2]
 REAL = ROOT.parent / "shared/artifacts"
@@ -169,10 +177,61 @@ def test_deploy_refuses_what_verify_fails(damage, tmp_path):
 
 def test_size_points_to_float_only_beyond_any_overhead(tmp_path):
     write_model(write_artifacts(tmp_path) / "m.onnx", np.zeros(4_500_000), "MatMul")
-    write_net(tmp_path / NET, size=12_000_000)
+    write_net(tmp_path / NET, size=41_000_000)  # a release whose overhead is unknown
     assert codes(tmp_path) == []
-    write_net(tmp_path / NET, size=18_100_000)
+    write_io(tmp_path / IO, 37256)
+    write_net(tmp_path / NET, version=0x20211201, size=12_000_000)
+    assert codes(tmp_path) == []
+    write_net(tmp_path / NET, version=0x20211201, size=18_100_000)
     assert codes(tmp_path) == ["float-net"]
+
+
+@pytest.mark.parametrize(("width", "expected"), [(1, []), (2, []), (4, ["float-net"])])
+def test_the_parameters_own_bytes_tell_float_whatever_the_overhead(width, expected, tmp_path):
+    write_model(write_artifacts(tmp_path) / "m.onnx", np.zeros(5_400_000), "MatMul")
+    write_tabled_net(tmp_path / NET, width * 5_400_000 + 10_000)
+    assert codes(tmp_path) == expected
+
+
+def test_a_net_with_a_table_cannot_lose_a_byte(tmp_path):
+    write_tabled_net(write_artifacts(tmp_path) / NET, 1000, overhead=1000)
+    assert codes(tmp_path) == []
+    (tmp_path / NET).write_bytes((tmp_path / NET).read_bytes()[:-1])
+    assert codes(tmp_path) == ["truncated"]
+
+
+@real
+@pytest.mark.parametrize(
+    ("name", "parameter_bytes"),
+    [
+        ("deeplab-8bit-tflite/artifacts/201", None),
+        ("alike-16bit/artifacts/134", 351616),
+        ("fcnn-8bit-sdk9-partial/_cnn_cnn.5_relu_Relu_output_0", 960448),
+    ],
+)
+def test_the_table_is_found_in_real_nets(name, parameter_bytes):
+    net = read_net_header(REAL / f"{name}_tidl_net.bin")
+    assert net.parameter_bytes == parameter_bytes
+    assert (net.least_size == net.size) == (parameter_bytes is not None)
+
+
+@pytest.mark.parametrize(
+    ("sdk", "version", "expected"),
+    [
+        ("11.2.1", 0x20251208, ["release-mismatch"]),
+        ("11.2.1", 0x20260423, []),
+        ("11.2.1", 0x20310101, []),
+        ("11_00_07_00", 0x20250429, []),
+        ("11_00_07_00", 0x20250630, []),
+        ("11_00_07_00", 0x20241120, ["release-mismatch"]),
+    ],
+)
+def test_tools_of_an_unknown_format_are_held_to_those_that_it_could_be(sdk, version, expected, tmp_path):
+    write_net(write_artifacts(tmp_path) / NET, version=version)
+    write_io(tmp_path / IO, 378392 if version >= 0x20251208 else 94616)
+    findings = Findings()
+    check_artifacts(tmp_path, findings, bits=8, sdk=sdk, onnx_route=True)
+    assert [fault.code for fault in findings.faults] == expected
 
 
 def test_cut_and_garbled_files_never_raise(tmp_path):
