@@ -2,16 +2,25 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 
 from edgekit.errors import EnvironmentFault
 from edgekit.hosts.base import Host
 from edgekit.recipe import BoardSettings
-from edgekit.runtime.board_facts import CHIP, read_facts, release_of
+from edgekit.runtime.board_facts import (
+    CHIP,
+    PROBE_SECONDS,
+    BoardFacts,
+    flag_for,
+    read_facts,
+    runtime_of,
+    runtime_remedy,
+    sdk_of,
+)
 from edgekit.runtime.checks import Check
 from edgekit.runtime.runner import ACCELERATOR, start_runner
 from edgekit.targets import Sdk
 
-_PROBE_SECONDS = 120
 _LEAST_FREE = 10**8
 # The folder need not exist yet, so its nearest ancestor is asked.
 _SURVEY = """
@@ -24,14 +33,23 @@ if [ ! -e /dev/mem ] || [ -w /dev/mem ]; then echo @memory; fi
 """
 
 
-def check_board(host: Host, board: BoardSettings, sdk: Sdk) -> Iterator[Check]:
-    yield from _check_facts(host, board, sdk)
+def check_board(host: Host, board: BoardSettings, sdk: Sdk, built: Sdk | None) -> Iterator[Check]:
+    """`sdk` is what `compile` would build for, and `built` what the project's bundle is compiled for."""
+    python, runtime = _check_python(host, board)
+    facts = replace(read_facts(host), onnxruntime=runtime)
+    yield from _check_facts(facts, board, sdk)
     yield from _check_system(host, board)
-    yield _check_python(host, board)
+    yield python
+    for subject, tools in (("`compile` would build", sdk), ("the bundle is", built)):
+        if runtime and tools:
+            is_same = runtime == tools.onnxruntime
+            yield Check(
+                f"Its onnxruntime is {runtime}, and {subject} for {tools.onnxruntime}, of SDK {tools.label}.",
+                None if is_same else runtime_remedy(facts, board, tools),
+            )
 
 
-def _check_facts(host: Host, board: BoardSettings, sdk: Sdk) -> Iterator[Check]:
-    facts = read_facts(host)
+def _check_facts(facts: BoardFacts, board: BoardSettings, sdk: Sdk) -> Iterator[Check]:
     if facts.chip == CHIP:
         yield Check("Its chip is a TDA4VM.")
     elif facts.chip:
@@ -40,16 +58,18 @@ def _check_facts(host: Host, board: BoardSettings, sdk: Sdk) -> Iterator[Check]:
         yield Check(
             "It does not tell its chip, as a TDA4VM's device tree would.", "Check the board's `host`."
         )
-    release = facts.sdk or release_of(board.sdk or "")
+    release = sdk_of(facts, board)
     if release is None:
         yield Check("It does not tell its SDK.", "Set `sdk` in the board's table in edgekit.toml.")
-    elif release != sdk.name:
+    elif release not in sdk.boards:
         yield Check(
             f"It has SDK {release}, and `compile` would build for {sdk.name}.",
-            f'Set sdk = "{release}" under [compile], or pass --board to `compile`.',
+            f'Set sdk = "{flag_for(facts, board) or release}" under [compile], or pass --board to `compile`.',
         )
+    elif release in sdk.earlier_boards:
+        yield Check(f"It has SDK {release}, which suits {sdk.label} with TI's firmware patch of that tag.")
     else:
-        yield Check(f"It has SDK {release}{'' if facts.sdk else ', by its table'}.")
+        yield Check(f"It has SDK {release}{'' if release == facts.sdk else ', by its table'}.")
 
 
 def _check_system(host: Host, board: BoardSettings) -> Iterator[Check]:
@@ -66,14 +86,16 @@ def _check_system(host: Host, board: BoardSettings) -> Iterator[Check]:
         yield Check("The login cannot open /dev/mem, which TIDL maps.", "Set `sudo = true` for the board.")
 
 
-def _check_python(host: Host, board: BoardSettings) -> Check:
+def _check_python(host: Host, board: BoardSettings) -> tuple[Check, str | None]:
+    """Also gives the version of TI's onnxruntime, if that is there."""
     remedy = "Set the board's `python` to the one that came with TI's image."
     try:
-        with start_runner(host, [board.python]) as runner, runner.process.limit(_PROBE_SECONDS):
+        with start_runner(host, [board.python]) as runner, runner.process.limit(PROBE_SECONDS):
             probe = runner.ask({"verb": "probe"}).fields
     except EnvironmentFault as error:
-        return Check(error.cause, remedy)
+        return Check(error.cause, remedy), None
     runtime = f"Its {board.python} has onnxruntime {probe['versions']['onnxruntime']}"
     if ACCELERATOR in probe["providers"]:
-        return Check(f"{runtime} with {ACCELERATOR}.")
-    return Check(f"{runtime} without {ACCELERATOR}: it offers only {', '.join(probe['providers'])}.", remedy)
+        return Check(f"{runtime} with {ACCELERATOR}."), runtime_of(probe)
+    offered = ", ".join(probe["providers"])
+    return Check(f"{runtime} without {ACCELERATOR}: it offers only {offered}.", remedy), None

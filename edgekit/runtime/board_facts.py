@@ -1,13 +1,18 @@
-"""What a board says about itself: its chip and its SDK."""
+"""What a board says about itself: its chip, its SDK and its onnxruntime."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
-from edgekit.errors import CheckFailed
+from edgekit.errors import CheckFailed, EnvironmentFault, InputError
 from edgekit.hosts.base import Host
 from edgekit.recipe import BoardSettings
+from edgekit.runtime.runner import ACCELERATOR, start_runner
+from edgekit.targets import Sdk, find_sdk, sdk_with_runtime
 
 CHIP = "j721e"  # the TDA4VM, as Linux names it
+PROBE_SECONDS = 120
 _DEVICE_TREE = "/proc/device-tree/compatible"
 # TI's start-up script, in its newer and older place. Running it would restart the display and cameras.
 _INIT_SCRIPTS = ("/opt/edgeai-gst-apps/init_script.sh", "/opt/edge_ai_apps/init_script.sh")
@@ -24,15 +29,33 @@ class BoardFacts:
     chip: str | None = None  # as in "j721e"
     sdk: str | None = None  # as in "11.2"
     sdk_tag: str | None = None  # as in "11_02_00"
+    onnxruntime: str | None = None  # as in "1.15"; only TI's build counts
 
 
-def read_facts(host: Host) -> BoardFacts:
+def read_facts(host: Host, python: str | None = None) -> BoardFacts:
+    """With `python`, also asks that for its onnxruntime, which takes a few seconds."""
     text = host.run(["sh", "-c", _READ, "facts", _DEVICE_TREE, *_INIT_SCRIPTS]).output
     # The device tree lists the board first and the chip last.
     chip = re.search(r"^compatible=.*,(\S+) *$", text, re.MULTILINE)
     tag = _assigned("EDGEAI_SDK_VERSION", r"\d+_\d+[\w-]*", text)
     version = tag or _assigned("EDGEAI_VERSION", r"\d+\.\d+", text)
-    return BoardFacts(chip[1] if chip else None, release_of(version) if version else None, tag)
+    runtime = _read_runtime(host, python) if python else None
+    return BoardFacts(chip[1] if chip else None, release_of(version) if version else None, tag, runtime)
+
+
+def _read_runtime(host: Host, python: str) -> str | None:
+    try:
+        with start_runner(host, [python]) as runner, runner.process.limit(PROBE_SECONDS):
+            probe = runner.ask({"verb": "probe"}).fields
+    except EnvironmentFault:
+        return None  # copying needs no Python, and a run says what is wrong with it
+    return runtime_of(probe)
+
+
+def runtime_of(probe: Mapping[str, Any]) -> str | None:
+    """`BoardFacts.onnxruntime`, from the runner's reply."""
+    version: str = probe["versions"]["onnxruntime"]
+    return ".".join(version.split(".")[:2]) if ACCELERATOR in probe["providers"] else None
 
 
 def check_match(facts: BoardFacts, board: BoardSettings, sdk: str | None) -> list[str]:
@@ -43,9 +66,9 @@ def check_match(facts: BoardFacts, board: BoardSettings, sdk: str | None) -> lis
             "Check that --board names the right board.",
         )
     doubts = [] if facts.chip else [f"{board.host} does not tell its chip, so that was not checked."]
-    declared, wanted = release_of(board.sdk or ""), release_of(sdk or "")
-    found = facts.sdk or declared
-    if declared not in (None, found):
+    found, wanted = sdk_of(facts, board), release_of(sdk or "")
+    tools = _known(sdk or "")
+    if board.sdk and found != release_of(board.sdk):
         doubts.append(
             f"{board.host} runs SDK {found}, so its `sdk = {board.sdk}` in edgekit.toml is ignored."
         )
@@ -54,23 +77,72 @@ def check_match(facts: BoardFacts, board: BoardSettings, sdk: str | None) -> lis
             f"{board.host} does not tell its SDK, so edgekit cannot tell whether it is {wanted or 'right'}. "
             "Set `sdk` in the board's table in edgekit.toml."
         )
-    elif wanted is None:
+    elif sdk is None:
         doubts.append(
             f"The artifacts' SDK is unknown, so edgekit cannot tell whether it is the board's, {found}."
         )
-    elif found != wanted:
-        source = "" if facts.sdk else ", by edgekit.toml"
+    elif found not in (tools.boards if tools else (wanted,)):
+        source = "" if found == facts.sdk else ", by edgekit.toml"
+        choice = flag_for(facts, board) or found
         raise CheckFailed(
             f"The artifacts are for SDK {wanted}, and {board.host} runs SDK {found}{source}.",
-            f"Compile with --sdk {found} and TI's tools of that release, or flash SDK {wanted}.",
+            f"Compile with --sdk {choice} and TI's tools of that release, or flash SDK {wanted}.",
         )
+    if tools:
+        if facts.onnxruntime not in (None, tools.onnxruntime):
+            raise CheckFailed(
+                f"The artifacts are for onnxruntime {tools.onnxruntime}, of SDK {tools.label}, "
+                f"and {board.host} has {facts.onnxruntime}.",
+                runtime_remedy(facts, board, tools),
+            )
+        if found in tools.earlier_boards:
+            doubts.append(
+                f"{board.host} runs SDK {found}, so it needs TI's firmware patch {tools.tools_tag}, which "
+                f'edgekit cannot see. If it has that, set sdk = "{tools.tools_tag}" in its table.'
+            )
     return doubts
 
 
+def sdk_of(facts: BoardFacts, board: BoardSettings) -> str | None:
+    """The board's own word, unless its table names a patch or an update that goes with that word."""
+    if facts.sdk is None:
+        return release_of(board.sdk or "")
+    table = _known(board.sdk or "")
+    if table and facts.sdk in table.boards and facts.onnxruntime in (None, table.onnxruntime):
+        return table.name
+    return facts.sdk
+
+
+def flag_for(facts: BoardFacts, board: BoardSettings) -> str | None:
+    """The --sdk that suits the board, if one is known."""
+    found = sdk_of(facts, board)
+    named = board.sdk if board.sdk and found == release_of(board.sdk) else found
+    tools = _known(named or "")
+    if facts.onnxruntime is None or (tools and tools.onnxruntime == facts.onnxruntime):
+        return named
+    other = sdk_with_runtime(facts.sdk or found or "", facts.onnxruntime)
+    return other.label if other else None
+
+
+def runtime_remedy(facts: BoardFacts, board: BoardSettings, tools: Sdk) -> str:
+    """For a board whose onnxruntime is not that of `tools`."""
+    choice = flag_for(facts, board) or "and the tag of the tools that the board's runtime came with"
+    return f"Compile with --sdk {choice}, or give the board the runtime and firmware of {tools.tools_tag}."
+
+
 def release_of(version: str) -> str | None:
-    """The release of a tag such as 09_02_06_00, or of a number such as 9.2."""
+    """The release of a tag such as 09_02_06_00, or of a number such as 9.2 or 11_02_01."""
+    if known := _known(version):
+        return known.name
     numbers = re.match(r"(\d+)[._](\d+)", version)
     return f"{int(numbers[1])}.{int(numbers[2])}" if numbers else None
+
+
+def _known(version: str) -> Sdk | None:
+    try:
+        return find_sdk(version)
+    except InputError:
+        return None
 
 
 def _assigned(variable: str, value: str, script: str) -> str | None:

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
+from edgekit.bundle import MANIFEST
 from edgekit.errors import CheckFailed, EnvironmentFault, InputError
 from edgekit.hosts.base import ConnectionLost, TimedOut, Unreachable
 from edgekit.progress import announce, progress
@@ -60,7 +61,11 @@ class Delivery:
 
     def _install(self, slot: Slot) -> None:
         hashes = self.parcel.hashes
-        self.warnings = [] if self.cpu else check_match(read_facts(slot.host), self.board, self.parcel.sdk)
+        self.warnings = []
+        if not self.cpu:
+            # Only a manifest tells which onnxruntime the artifacts are for.
+            facts = read_facts(slot.host, self.board.python if MANIFEST in hashes else None)
+            self.warnings = check_match(facts, self.board, self.parcel.sdk)
         slot.recover()
         label = slot.label()
         if label and label.hashes != hashes:

@@ -18,7 +18,9 @@ class Parcel:
 
     @classmethod
     def of_bundle(cls, bundle: Bundle, *, cpu: bool) -> "Parcel":
-        return cls(bundle.path, deployed_files(bundle, cpu=cpu), bundle.manifest.sdk)
+        return cls(
+            bundle.path, deployed_files(bundle, cpu=cpu), bundle.manifest.sdk_tag or bundle.manifest.sdk
+        )
 
     @classmethod
     def of_folder(cls, path: Path, sdk: str | None) -> "Parcel":

@@ -7,7 +7,8 @@ import tempfile
 from collections.abc import Iterable, Iterator
 from importlib import import_module
 
-from edgekit.errors import EdgekitError
+from edgekit.bundle import Bundle
+from edgekit.errors import EdgekitError, InputError
 from edgekit.recipe import FILE_NAME, CompileSettings, PathLike, Recipe, load_recipe, override
 from edgekit.report.results.doctor import Area, DoctorResult, Finding
 from edgekit.runtime.board import connect_board, resolve_board
@@ -111,7 +112,16 @@ def _check_board(name: str, recipe: Recipe, sdk: Sdk, accept_host_key: bool) -> 
     settings = resolve_board(name, recipe)
     with connect_board(settings, accept_host_key=accept_host_key) as host:
         yield Check(f"Logged in to {host.name}.")
-        yield from check_board(host, settings, sdk)
+        yield from check_board(host, settings, sdk, _built_for(recipe))
         if settings.sudo:
             host.as_root()
             yield Check("The login can use sudo.")
+
+
+def _built_for(recipe: Recipe) -> Sdk | None:
+    """The SDK of the project's bundle, if there is a compiled one."""
+    try:
+        manifest = Bundle.open(recipe.bundle).manifest if recipe.bundle else None
+    except InputError:
+        return None
+    return find_sdk(manifest.sdk_tag or manifest.sdk) if manifest and manifest.compiled else None
