@@ -26,7 +26,10 @@ import onnxruntime
 Table = Dict[str, Any]
 HERE = os.path.dirname(os.path.abspath(__file__))
 TIDL, CPU = "TIDLExecutionProvider", "CPUExecutionProvider"
-LOGGED_ERROR = r".*(VX_ZONE_ERROR: *\[|TIDL_RT_OVX: ERROR|Invoke Failed|Create state function failed).*"
+LOGGED_ERROR = (  # tivxQueueGet logs its empty queue after every good run
+    r".*(VX_ZONE_ERROR: *\[(?!tivxQueueGet:\d+\] *no elements)|TIDL_RT_OVX: ERROR|Invoke Failed"
+    r"|Create state function failed).*"
+)
 KERNELS: Table = {  # Pillow's filters: how far each reaches, and its weight at a distance
     "bilinear": (1, lambda x: 1 - x),
     "bicubic": (2, lambda x: np.where(x < 1, (1.5 * x - 2.5) * x * x + 1, (((x - 5) * x + 8) * x - 4) / -2)),
