@@ -1,5 +1,7 @@
 """Folding BatchNorm, and any other per-channel scale and offset, into the layer before it."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import onnx_ir as ir
 
@@ -44,9 +46,16 @@ def affine_of(node: ir.Node) -> Affine | None:
     return (ones, values) if op == "Add" else (values, zeros)
 
 
-def batch_norm(editor: Editor, value: ir.Value, gain: Array, offset: Array) -> ir.Value:
-    parts = (gain, offset, np.zeros_like(gain), np.ones_like(gain))
-    return editor.add("BatchNormalization", value, *(part.astype(np.float32) for part in parts), epsilon=0.0)
+def batch_norm(
+    editor: Editor, value: ir.Value, gain: Array, offset: Array, bounds: Sequence[float] = ()
+) -> ir.Value:
+    """With a Clip to any `bounds`. Rows become images for it, since TIDL finds no channels in them."""
+    if len(shape := shape_of(value)) == 2:
+        image = editor.add("Reshape", value, (*shape, 1, 1))
+        return editor.add("Reshape", batch_norm(editor, image, gain, offset, bounds), shape)
+    parts = (np.asarray(part, np.float32) for part in (gain, offset, 0 * gain, 0 * gain + 1))
+    scaled = editor.add("BatchNormalization", value, *parts, epsilon=0.0)
+    return editor.add("Clip", scaled, *(np.array(edge, np.float32) for edge in bounds)) if bounds else scaled
 
 
 def fold_affine(model: ir.Model) -> None:

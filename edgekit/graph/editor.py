@@ -47,6 +47,10 @@ class Editor:
 
     def add(self, op: str, *operands: Operand, **attributes: Any) -> ir.Value:
         """Add a node. Lists become int64 constants, and arrays keep their type."""
+        return self.add_many(op, 1, *operands, **attributes)[0]
+
+    def add_many(self, op: str, count: int, *operands: Operand, **attributes: Any) -> list[ir.Value]:
+        """Add a node with `count` outputs."""
         stem = self.fresh(f"{self._stem}/{op}" if self._stem else op)
         inputs = [
             item
@@ -58,14 +62,15 @@ class Editor:
         ]
         while inputs and inputs[-1] is None:
             inputs.pop()
-        node = ir.node(op, inputs, attributes, name=stem, outputs=[ir.Value(name=self.fresh(f"{stem}/out"))])
+        outputs = [ir.Value(name=self.fresh(f"{stem}/out")) for _ in range(count)]
+        node = ir.node(op, inputs, attributes, name=stem, outputs=outputs)
         if self._anchor is None:
             self.graph.append(node)
         else:
             self.graph.insert_before(self._anchor, node)
         self.added.append(node)
         infer_types(node, self._opsets)
-        return node.outputs[0]
+        return outputs
 
     def replace(self, old: ir.Value, new: ir.Value) -> None:
         """Let `new` stand for `old`, under the user's name for it wherever that is possible."""

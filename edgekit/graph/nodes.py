@@ -133,7 +133,7 @@ def multiply_accumulates(node: ir.Node) -> int:
 
 
 def is_depthwise(node: ir.Node) -> bool:
-    return bool(1 < attribute(node, "group", 1) == shape_of(data(node))[1] == shape_of(node.outputs[0])[1])
+    return bool(attribute(node, "group", 1) == shape_of(data(node))[1] == shape_of(node.outputs[0])[1])
 
 
 def clip_bounds(node: ir.Node) -> tuple[float, float]:

@@ -11,33 +11,31 @@ import onnx_ir as ir
 from edgekit.graph.editor import Editor
 from edgekit.graph.nodes import attributes, constant, op_of
 
-_PURE = frozenset(
-    (
-        "Add",
-        "Cast",
-        "Concat",
-        "Div",
-        "Exp",
-        "Gather",
-        "Mul",
-        "Reshape",
-        "Sigmoid",
-        "Slice",
-        "Sub",
-        "Transpose",
-    )
-)
+_RANDOM = ("Random", "Multinomial", "Bernoulli", "Dropout")
+_OPAQUE = (ir.AttributeType.GRAPH, ir.AttributeType.TENSOR)
 _SMALL = 64  # elements of a constant that is compared by value
 
 
 def merge_repeats(model: ir.Model, spared: Collection[str]) -> None:
     first: dict[Hashable, ir.Node] = {}
     for node in model.graph:
-        if op_of(node) in _PURE and node.name not in spared and not node.outputs[0].is_graph_output():
-            key = (op_of(node), repr(attributes(node)), *map(_identity, node.inputs))
-            if (earlier := first.setdefault(key, node)) is not node:
-                node.outputs[0].replace_all_uses_with(earlier.outputs[0])
+        if _is_pure(node) and node.name not in spared:
+            key = (
+                op_of(node),
+                repr(sorted(attributes(node).items())),
+                len(node.outputs),
+                *map(_identity, node.inputs),
+            )
+            earlier = first.setdefault(key, node)
+            if earlier is not node and not any(value.is_graph_output() for value in node.outputs):
+                for old, new in zip(node.outputs, earlier.outputs, strict=True):
+                    old.replace_all_uses_with(new)
     Editor(model).sweep()
+
+
+def _is_pure(node: ir.Node) -> bool:
+    is_plain = all(item.type not in _OPAQUE for item in node.attributes.values())
+    return is_plain and not node.domain and not node.op_type.startswith(_RANDOM)
 
 
 def _identity(value: ir.Value | None) -> Hashable:

@@ -1,9 +1,10 @@
-"""Identity nodes on the Arm, placed so that TIDL's own partition is the one that was planned."""
+"""Nodes on the Arm, placed so that TIDL's own partition is the one that was planned."""
 
 import onnx_ir as ir
 
 from edgekit.graph.editor import Editor
 from edgekit.graph.nodes import data, name_of, op_of, reads, variables
+from edgekit.graph.simplification import FUNCTIONS
 from edgekit.targets import Sdk
 from edgekit.tidl.plan import plan_offload
 
@@ -15,6 +16,7 @@ _FUSED_LINKS = {
     ("ScatterElements", "Reshape"),
     ("Mul", "MatMul"),
 }
+_HOLDS_BACK = "holds a branch back, so that TIDL makes fewer subgraphs"
 
 
 def shield_patterns(model: ir.Model, sdk: Sdk, denied: dict[str, str]) -> None:
@@ -24,8 +26,22 @@ def shield_patterns(model: ir.Model, sdk: Sdk, denied: dict[str, str]) -> None:
         links = {(op_of(node), op_of(reader)) for reader in node.outputs[0].consumers()}
         is_shuffle = ("Transpose", "Reshape") in links and op_of(data(node).producer()) == "Reshape"
         if links & _FUSED_LINKS or is_shuffle:
-            editor.extend(node.outputs[0], lambda value: editor.add("Identity", value))
+            editor.extend(node.outputs[0], lambda value: _copy(editor, value))
             denied[name_of(editor.added[-1])] = denied.get(name_of(node), on_arm[node])
+
+
+def spell_out_functions(model: ir.Model, denied: dict[str, str]) -> None:
+    """onnxruntime would do so for those on the Arm, and then ask TIDL again, about a graph that has changed."""
+    editor = Editor(model)
+    for node in [node for node in model.graph if op_of(node) in FUNCTIONS and node.name in denied]:
+        x, before = data(node), len(editor.at(node).added)
+        if op_of(node) == "Mish":
+            gate = editor.add("Tanh", editor.add("Softplus", x))
+        else:
+            gate = editor.add("HardSigmoid", x, alpha=1 / 6, beta=0.5)
+        editor.replace(node.outputs[0], editor.add("Mul", x, gate))
+        denied.update(dict.fromkeys(map(name_of, editor.added[before:]), denied[name_of(node)]))
+    editor.sweep()
 
 
 def align_branches(model: ir.Model, sdk: Sdk, denied: dict[str, str]) -> None:
@@ -48,6 +64,7 @@ def _delay_entries(model: ir.Model, sdk: Sdk, denied: dict[str, str]) -> None:
     for node in model.graph:
         latest = max((stages[v.producer()] for v in reads(node) if v.producer() is not None), default=-1)
         stages[node] = latest + ((latest % 2 == 1) != (node in on_arm))
+    copies: dict[ir.Value, ir.Value] = {}
     for stage in range(2, max(stages.values()) + 1, 2):
         depths: dict[ir.Node | None, int] = {}
         for node in model.graph:
@@ -58,14 +75,21 @@ def _delay_entries(model: ir.Model, sdk: Sdk, denied: dict[str, str]) -> None:
                 late = max(variables(entry), key=lambda value: depths.get(value.producer(), 0))
                 index = entry.inputs.index(late)
                 for _ in range(opening - depths[entry]):
-                    entry.replace_input_with(index, editor.at(entry).add("Identity", data(entry, index)))
-                    denied[name_of(editor.added[-1])] = (
-                        "holds a branch back, so that TIDL makes fewer subgraphs"
-                    )
+                    if (value := data(entry, index)) not in copies:
+                        copies[value] = _copy(editor.at(entry), value)
+                        denied[name_of(editor.added[-1])] = _HOLDS_BACK
+                    entry.replace_input_with(index, copies[value])
     if sdk.release < (10, 0):  # these releases walk the file from top to bottom
         nodes = sorted(model.graph, key=lambda node: _stage(node, stages))
         model.graph.remove(nodes)
         model.graph.extend(nodes)
+
+
+def _copy(editor: Editor, value: ir.Value) -> ir.Value:
+    """Not an Identity, which onnxruntime removes wherever an application lets it optimize."""
+    copy = editor.add("Einsum", value, equation="...->...")
+    copy.type, copy.shape = value.type, value.shape
+    return copy
 
 
 def _stage(node: ir.Node, stages: dict[ir.Node | None, int]) -> int:

@@ -1,7 +1,10 @@
 """Convolutions in forms that TIDL accepts."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial, reduce
+from itertools import product
 
 import numpy as np
 import onnx_ir as ir
@@ -9,6 +12,8 @@ import onnx_ir as ir
 from edgekit.bundle import Array
 from edgekit.graph.nodes import attribute, attributes, data, op_of, operand, parameter, shape_of, variables
 from edgekit.rewrite.site import Site
+
+_MOST_TAPS = 7
 
 
 @dataclass(frozen=True)
@@ -47,9 +52,14 @@ class Conv:
             group=self.group,
         )
 
-    def widened(self, size: int) -> "Conv":
+    def result_size(self, x: ir.Value) -> list[int]:
+        spans = (np.array(self.weights.shape[2:]) - 1) * self.dilations + 1
+        room = np.add(self.pads[:2], self.pads[2:]) + shape_of(x)[2:] - spans
+        return [int(size) for size in room // self.strides + 1]
+
+    def widened(self, size: Sequence[int]) -> "Conv":
         """With zeros around the kernel, and padding for them to read."""
-        extra = [size - taps for taps in self.weights.shape[2:]]
+        extra = [new - taps for new, taps in zip(size, self.weights.shape[2:], strict=True)]
         # The zeros go where they even out the padding.
         before = [min(max((e + self.pads[k + 2] - self.pads[k]) // 2, 0), e) for k, e in enumerate(extra)]
         after = [e - b for e, b in zip(extra, before, strict=True)]
@@ -69,23 +79,84 @@ class Conv:
 
 def convolve(site: Site, x: ir.Value, conv: Conv) -> ir.Value | None:
     """The cheapest exact form of `conv` that the accelerator takes."""
+    if min(conv.strides) > 2 and conv.dilations == (1, 1) and conv.group == 1:
+        return whole if site.accepts(whole := conv.write(site, x)) else _by_phases(site, x, conv)
+    if max(conv.weights.shape[2:]) > _MOST_TAPS:
+        return _in_parts(site, x, conv)
     strides = [conv.strides]
     if conv.strides[0] == conv.strides[1] and conv.strides[0] % 2 == 0:
         strides.append((2, 2))
     for stride in dict.fromkeys([*strides, (1, 1)]):
-        for form in _forms(replace(conv, strides=stride)):
-            if site.accepts(result := form.write(site, x)):
-                return subsample(site, result, [a // b for a, b in zip(conv.strides, stride, strict=True)])
+        for form, write in product(_forms(replace(conv, strides=stride)), (_evenly_padded, _after_a_pad)):
+            if site.accepts(result := write(site, x, form)):
+                thinned = subsample(site, result, [a // b for a, b in zip(conv.strides, stride, strict=True)])
+                return site.fitted(thinned, conv.result_size(x))
     return None
 
 
+def _evenly_padded(site: Site, x: ir.Value, conv: Conv) -> ir.Value:
+    """No end is padded less than its start. That only adds rows and columns at the end."""
+    top, left, bottom, right = conv.pads
+    return replace(conv, pads=(top, left, max(top, bottom), max(left, right))).write(site, x)
+
+
+def _after_a_pad(site: Site, x: ir.Value, conv: Conv) -> ir.Value:
+    if any(conv.pads):
+        x = site.editor.add("Pad", x, [0, 0, *conv.pads[:2], 0, 0, *conv.pads[2:]])
+    return replace(conv, pads=(0, 0, 0, 0)).write(site, x)
+
+
+def _by_phases(site: Site, x: ir.Value, conv: Conv) -> ir.Value | None:
+    """Each block of pixels that a large stride steps over becomes channels, and the stride becomes 1."""
+    (outputs, channels, *kernel), (down, across) = conv.weights.shape, conv.strides
+    taps = [-(-size // stride) for size, stride in zip(kernel, conv.strides, strict=True)]
+    rows, columns = (size + more - 1 for size, more in zip(conv.result_size(x), taps, strict=True))
+    batch, _, height, width = shape_of(x)
+    ends = max(rows * down - conv.pads[0] - height, 0), max(columns * across - conv.pads[1] - width, 0)
+    if any(pads := [0, 0, *conv.pads[:2], 0, 0, *ends]):
+        x = site.editor.add("Pad", x, pads)
+    blocks = site.reshaped(
+        site.fitted(x, (rows * down, columns * across)), (batch, channels, rows, down, columns, across)
+    )
+    deep = site.editor.add("Transpose", blocks, perm=[0, 1, 3, 5, 2, 4])
+    spare = [(0, 0), (0, 0), (0, taps[0] * down - kernel[0]), (0, taps[1] * across - kernel[1])]
+    weights = np.pad(conv.weights, spare).reshape(outputs, channels, taps[0], down, taps[1], across)
+    dense = Conv(weights.transpose(0, 1, 3, 5, 2, 4).reshape(outputs, -1, *taps), conv.bias)
+    return convolve(site, site.reshaped(deep, (batch, channels * down * across, rows, columns)), dense)
+
+
 def _forms(conv: Conv) -> Iterator[Conv]:
-    size = max(conv.weights.shape[2:])
-    shapes = [conv, *(conv.widened(wider) for wider in (3, 5, 7) if size <= wider <= size + 2)]
+    kernel = conv.weights.shape[2:]
+    squares = ((wider, wider) for wider in (3, 5, 7) if max(kernel) <= wider <= max(kernel) + 2)
+    shapes = [conv.widened(size) for size in dict.fromkeys([kernel, tuple(k | 1 for k in kernel), *squares])]
     yield from shapes
     if conv.group > 1:
         merged = next(count for count in range(2, conv.group + 1) if conv.group % count == 0)
         yield from (shape.regrouped(merged) for shape in shapes)
+
+
+def _in_parts(site: Site, x: ir.Value, conv: Conv) -> ir.Value | None:
+    """A large kernel, as the sum of its tiles."""
+    kernel, terms = conv.weights.shape[2:], list[ir.Value]()
+    runs = (np.array_split(np.arange(taps), -(-taps // _MOST_TAPS)) for taps in kernel)
+    for rows, columns in product(*runs):
+        value, pads = x, list(conv.pads)
+        for axis, taps in enumerate((rows, columns)):
+            pads[axis] -= int(taps[0]) * conv.dilations[axis]
+            pads[axis + 2] -= int(kernel[axis] - 1 - taps[-1]) * conv.dilations[axis]
+            start, stop = max(-pads[axis], 0), shape_of(x)[2 + axis] + min(pads[axis + 2], 0)
+            if start >= stop:  # it reads only padding
+                break
+            value = site.cropped(value, 2 + axis, start, stop)
+        else:
+            tile = conv.weights[:, :, rows[:, None], columns]
+            part = replace(
+                conv, weights=tile, bias=None if terms else conv.bias, pads=tuple(max(p, 0) for p in pads)
+            )
+            if (term := convolve(site, value, part)) is None:
+                return None
+            terms.append(term)
+    return reduce(partial(site.editor.add, "Add"), terms) if terms else None
 
 
 def subsample(site: Site, x: ir.Value, steps: list[int]) -> ir.Value:
@@ -186,5 +257,15 @@ def as_gemm(site: Site) -> ir.Value | None:
         if bias.size not in (1, len(weights)) or bias.size != (bias.shape or (1,))[-1]:
             return None
         bias = np.broadcast_to(bias.ravel(), len(weights)).copy()
-    rows = site.reshaped(data(node), (int(np.prod(shape_of(data(node))[:-1])), weights.shape[1]))
-    return site.reshaped(site.editor.add("Gemm", rows, weights, bias, transB=1), site.result_shape)
+    return site.reshaped(_dense(site, data(node), weights, bias), site.result_shape)
+
+
+def _dense(site: Site, x: ir.Value, weights: Array, bias: Array | None) -> ir.Value:
+    """Several rows become the pixels of a 1x1 convolution, which rounds only once."""
+    *outer, width = shape_of(x)
+    if (rows := math.prod(outer)) == 1:
+        return site.editor.add("Gemm", site.reshaped(x, (1, width)), weights, bias, transB=1)
+    pixels = site.reshaped(x, (1, rows // outer[-1], outer[-1], width))
+    image = site.editor.add("Transpose", pixels, perm=[0, 3, 1, 2])
+    result = Conv(weights[:, :, None, None], bias).write(site, image)
+    return site.editor.add("Transpose", result, perm=[0, 2, 3, 1])

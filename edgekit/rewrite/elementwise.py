@@ -13,6 +13,7 @@ from edgekit.graph.nodes import (
     data,
     only_consumer,
     op_of,
+    parameter,
     shape_of,
     variables,
 )
@@ -32,11 +33,24 @@ def dead_branch(site: Site) -> ir.Value | None:
     return None
 
 
+def idle(site: Site) -> ir.Value | None:
+    node, op = site.node, op_of(site.node)
+    if site.shape != site.result_shape or variables(node) != [site.x] or len(node.outputs) > 1:
+        return None
+    moves = (
+        set(attribute(node, "kernel_shape", [1])) != {1}
+        or attribute(node, "coordinate_transformation_mode") == "tf_crop_and_resize"
+        or (op == "Pad" and parameter(node, 1).any())
+        or (op == "Slice" and np.min(parameter(node, 4, 1)) < 0)
+    )
+    return None if moves else site.x
+
+
 def by_constant(site: Site) -> ir.Value | None:
     affine = affine_of(site.node)
     if affine is None or len(site.result_shape) not in (2, 4):
         return None
-    if op_of(site.node) in ("Add", "Mul") and not site.is_stuck:
+    if op_of(site.node) in ("Add", "Mul", "BatchNormalization") and not site.is_stuck:
         return None
     return batch_norm(site.editor, variables(site.node)[0], *affine)
 

@@ -8,7 +8,7 @@ import onnx_ir as ir
 
 from edgekit.graph.affine import batch_norm
 from edgekit.graph.nodes import attribute, attributes, op_of, parameter, shape_of
-from edgekit.rewrite.convolutions import Conv, convolve
+from edgekit.rewrite.convolutions import Conv, convolve, subsample
 from edgekit.rewrite.site import Site
 
 Step = tuple[int, int]  # kernel and stride
@@ -35,7 +35,7 @@ def max_pool(site: Site) -> ir.Value | None:
             value = site.x
             for (size, stride), (top, bottom), (left, right) in zip(chain, rows, columns, strict=True):
                 value = _pool(site, "MaxPool", value, size, stride, [top, left, bottom, right])
-            return value
+            return site.fitted(value)
     return None
 
 
@@ -55,8 +55,8 @@ def average_pool(site: Site) -> ir.Value | None:
     while not any(pads) and not any(size % 2 for size in (*kernel, *strides)):
         value = _pool(site, "AveragePool", value, 2, 2)
         kernel, strides = [size // 2 for size in kernel], [size // 2 for size in strides]
-    if kernel == strides == [1, 1]:
-        return value
+    if kernel == [1, 1]:
+        return subsample(site, value, strides)
     channels = site.shape[1]
     weights = np.full((channels, 1, *kernel), 1 / np.prod(kernel), np.float32)
     return convolve(site, value, Conv(weights, None, tuple(strides), tuple(pads), group=channels))
@@ -111,6 +111,8 @@ def _global_max(site: Site, value: ir.Value) -> ir.Value:
 
 def _global_average(site: Site, value: ir.Value) -> ir.Value:
     gain, plane = 1.0, int(np.prod(shape_of(value)[2:]))
+    if plane == 1:
+        return value
     goal = _ACCURATE_PLANE if plane > _LARGEST_PLANE else _LARGEST_PLANE
     while True:
         _, channels, height, width = shape_of(value)
@@ -145,7 +147,8 @@ def _pads_along(site: Site, axis: int, chain: list[Step]) -> list[tuple[int, int
     end = max((count - 1) * stride + kernel - size - begin, 0)
     for extra in range(stride):
         for pads in product(_shares(begin, chain), _shares(end + extra, chain)):
-            if _windows(size, chain, paired := list(zip(*pads, strict=True))) == wanted:
+            paired = [(first, max(first, last)) for first, last in zip(*pads, strict=True)]  # as TIDL pads
+            if _windows(size, chain, paired)[:count] == wanted:
                 return paired
     return None
 

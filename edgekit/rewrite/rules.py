@@ -6,6 +6,12 @@ from edgekit.rewrite.site import Rule
 RULES = (
     Rule("dead-branch", "Drops a branch that is multiplied by 0.", ("Add",), elementwise.dead_branch),
     Rule(
+        "idle",
+        "Drops a pool, Resize, Pad or Slice that changes nothing.",
+        ("MaxPool", "AveragePool", "GlobalAveragePool", "GlobalMaxPool", "Resize", "Pad", "Slice"),
+        elementwise.idle,
+    ),
+    Rule(
         "one-row",
         "1-D convolutions and pools, and the layers between them, run on an image of one row.",
         (*signals.WINDOWS, *signals.POINTWISE),
@@ -20,12 +26,13 @@ RULES = (
     ),
     Rule(
         "strided-slice",
-        "Other strided slices become plain slices and pools.",
+        "Other slices with steps, or along several axes, become plain slices and pools.",
         ("Slice",),
         slices.strided_slice,
         readers_first=True,
     ),
-    Rule("split", "Split becomes slices, for SDKs that lack it.", ("Split",), slices.split_as_slices),
+    Rule("split", "A Split that TIDL refuses becomes slices.", ("Split",), slices.split_as_slices),
+    Rule("concat", "A Concat of too many tensors joins them in steps.", ("Concat",), slices.concat_in_steps),
     Rule(
         "pad-into-conv",
         "A Pad with zeros joins the convolution after it.",
@@ -34,8 +41,8 @@ RULES = (
     ),
     Rule(
         "conv",
-        "An unsupported kernel is padded with zeros or regrouped; an unsupported stride runs denser "
-        "and is thinned.",
+        "An unsupported kernel is padded with zeros, regrouped or summed from tiles; a large stride "
+        "turns blocks of pixels into channels, or runs denser and is thinned; odd padding is evened out.",
         ("Conv",),
         convolutions.supported_conv,
     ),
@@ -48,7 +55,7 @@ RULES = (
     Rule("max-pool", "A large max pool becomes a chain of small ones.", ("MaxPool",), pools.max_pool),
     Rule(
         "average-pool",
-        "A large average pool becomes a chain of small ones, or a depthwise convolution.",
+        "A large or padded average pool becomes a chain of small ones, or a depthwise convolution.",
         ("AveragePool",),
         pools.average_pool,
     ),
@@ -66,7 +73,8 @@ RULES = (
     ),
     Rule(
         "gemm",
-        "MatMul with stored weights, and the Add after it, become a Gemm; alpha and beta join the weights.",
+        "MatMul with stored weights, and the Add after it, become a Gemm, or a 1x1 convolution if there "
+        "are several rows; alpha and beta join the weights.",
         ("Add", "MatMul", "Gemm"),
         convolutions.as_gemm,
         readers_first=True,
@@ -76,8 +84,9 @@ RULES = (
     ),
     Rule(
         "by-constant",
-        "Sub and Div by a scalar or per-channel constant become BatchNormalization.",
-        ("Sub", "Div", "Add", "Mul"),
+        "Sub and Div by a scalar or per-channel constant become BatchNormalization, which always gets "
+        "four axes.",
+        ("Sub", "Div", "Add", "Mul", "BatchNormalization"),
         elementwise.by_constant,
     ),
     Rule("additions", "Sum, and Sub of two tensors, become Add.", ("Sum", "Sub"), elementwise.as_additions),
@@ -100,7 +109,10 @@ RULES = (
         elementwise.expanded_hard_swish,
     ),
     Rule(
-        "reshape", "Unsqueeze becomes Reshape for SDKs that lack it.", ("Unsqueeze",), elementwise.as_reshape
+        "reshape",
+        "Squeeze becomes Reshape, as does Unsqueeze for SDKs that lack it.",
+        ("Squeeze", "Unsqueeze"),
+        elementwise.as_reshape,
     ),
     Rule(
         "early-activation",

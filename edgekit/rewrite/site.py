@@ -1,6 +1,6 @@
 """What a rule works with: one node, and the means to build its replacement."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import onnx_ir as ir
@@ -46,10 +46,10 @@ class Site:
             return value
         return self.editor.add("Slice", value, [start], [stop], [axis])
 
-    def fitted(self, value: ir.Value) -> ir.Value:
-        """Without the rows and columns that lie beyond the node's own result."""
-        for axis in (2, 3):
-            value = self.cropped(value, axis, 0, self.result_shape[axis])
+    def fitted(self, value: ir.Value, size: Sequence[int] = ()) -> ir.Value:
+        """Without the rows and columns that lie beyond `size`, by default that of the node's own result."""
+        for axis, stop in enumerate(size or self.result_shape[2:], 2):
+            value = self.cropped(value, axis, 0, stop)
         return value
 
 

@@ -1,4 +1,4 @@
-"""Strided slices and SpaceToDepth."""
+"""Slices, splits, joins and SpaceToDepth."""
 
 from dataclasses import replace
 
@@ -9,6 +9,7 @@ from edgekit.bundle import Array
 from edgekit.graph.nodes import attribute, data, is_static, op_of, shape_of, slices_of, variables
 from edgekit.rewrite.convolutions import Conv, convolve, subsample
 from edgekit.rewrite.site import Site
+from edgekit.tidl.operators import MOST_JOINED
 
 
 def space_to_depth(site: Site) -> ir.Value | None:
@@ -55,6 +56,15 @@ def split_as_slices(site: Site) -> list[ir.Value] | None:
     axis = attribute(site.node, "axis", 0)
     ends = np.cumsum([shape_of(part)[axis] for part in site.node.outputs]).tolist()
     return [site.cropped(site.x, axis, start, end) for start, end in zip([0, *ends], ends, strict=False)]
+
+
+def concat_in_steps(site: Site) -> ir.Value | None:
+    parts, axis = variables(site.node), attribute(site.node, "axis")
+    if len(site.node.inputs) <= MOST_JOINED or len(parts) != len(site.node.inputs):
+        return None
+    while len(parts) > MOST_JOINED:
+        parts[:MOST_JOINED] = [site.editor.add("Concat", *parts[:MOST_JOINED], axis=axis)]
+    return site.editor.add("Concat", *parts, axis=axis)
 
 
 def _selection(value: ir.Value) -> tuple[ir.Value, list[range]] | None:

@@ -4,6 +4,8 @@ import json
 from collections.abc import Iterator
 from pathlib import Path
 
+import onnx
+
 from edgekit.assets import asset
 from edgekit.bundle import INFER, MODEL, README, Manifest, TensorSpec
 from edgekit.data.preprocess import channel_axis, listed
@@ -66,7 +68,7 @@ def write_application(manifest: Manifest, folder: Path) -> None:
     compiled = manifest.compiled
     page = _PAGE.format(
         name=manifest.name,
-        sdk=manifest.sdk,
+        sdk=manifest.sdk_tag or manifest.sdk,
         state=f"Compiled in {manifest.bits} bits." if compiled else "Not compiled: only the simulation runs.",
         flag=" [--cpu]" if compiled else " --cpu",
         argument="" if compiled else "cpu=True",
@@ -80,7 +82,7 @@ def write_application(manifest: Manifest, folder: Path) -> None:
 def _limits(manifest: Manifest, folder: Path) -> Iterator[str]:
     if not manifest.compiled:
         yield "They need a compiled bundle."
-    elif nodes := simplified_nodes(folder / MODEL):
+    elif nodes := simplified_nodes(onnx.load(folder / MODEL)):
         yield (
             f"**Do not use them with this model.** They let onnxruntime optimize it, which changes "
             f"{len(nodes)} node(s), such as {nodes[0]!r}. The artifacts then index the wrong nodes."

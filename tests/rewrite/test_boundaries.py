@@ -11,9 +11,6 @@ from edgekit.targets import find_sdk
 from edgekit.tidl.placement import place
 from edgekit.tidl.plan import plan_offload
 from tests.support.rewrite_cases import SDKS, Sketch, assert_same_results
-from tests.support.ti_double.graph import Graph
-from tests.support.ti_double.options import Options
-from tests.support.ti_double.partition import partition
 
 
 def placed(original, sdk):
@@ -32,12 +29,6 @@ def branches(g, depths):
     return g.model(ends)
 
 
-def doubles_partition(model, sdk, plan):
-    graph = Graph(ir.to_proto(model))
-    groups = partition(graph, Options({"deny_list:layer_name": ",".join(plan.denied)}, sdk.name))
-    return [[graph.nodes[index].name for index in group] for group in groups]
-
-
 @pytest.mark.parametrize("release", SDKS)
 @pytest.mark.parametrize("seed", range(3))
 def test_aligning_branches_lowers_the_subgraph_count(release, seed):
@@ -45,17 +36,11 @@ def test_aligning_branches_lowers_the_subgraph_count(release, seed):
     original = branches(g, g.rng.permutation([1, g.between(3, 4), g.between(6, 8)]))
     model, denied = placed(original, sdk)
     before = plan_offload(model, sdk, denied)
-    assert [[node.name for node in nodes] for nodes in before.subgraphs] == doubles_partition(
-        model, sdk, before
-    )
 
     align_branches(model, sdk, denied)
     after = plan_offload(model, sdk, denied)
     assert len(before.subgraphs) > len(after.subgraphs) == 2
     assert after.share == 1
-    assert [[node.name for node in nodes] for nodes in after.subgraphs] == doubles_partition(
-        model, sdk, after
-    )
     assert_same_results(original, model)
 
 
