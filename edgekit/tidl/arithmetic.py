@@ -1,4 +1,4 @@
-"""TIDL's fixed-point rules, with power-of-two scales. A scale multiplies: integer = real x scale.
+"""TIDL's fixed-point rules. A scale multiplies: integer = real x scale.
 
 They follow the import tool and the host reference kernels of SDK 11.2.
 """
@@ -36,6 +36,22 @@ class Format:
     def dtype(self) -> np.dtype:
         return np.dtype(f"{'i' if self.signed else 'u'}{self.bits // 8}")
 
+    @property
+    def integers(self) -> Array:
+        return np.arange(-self.levels * self.signed, self.levels)
+
+    def saturate(self, integers: Array) -> Array:
+        return integers.clip(-self.levels * self.signed, self.levels - 1)
+
+
+@dataclass(frozen=True)
+class Mode:
+    """The options that change TIDL's arithmetic."""
+
+    caps_weights: bool = False  # lowers scales to make biases fit
+    free_scales: bool = False  # not only powers of two
+    converts_inputs: bool = True  # on the accelerator
+
 
 @dataclass(frozen=True)
 class Precision:
@@ -66,7 +82,8 @@ class FixedLayer:
     accumulator: float  # the scale of the sum, before its shift
     weights: Grid | None = None
     bias: Array | None = None  # what the accumulator receives, in its own units
-    multipliers: tuple[float, ...] = ()  # per input of a sum; of a pool's sum; of a PRelu's input
+    multipliers: tuple[float, ...] = ()  # per input of a sum; of a pool's sum; of pixels; of a PRelu's input
+    mode: Mode = Mode()
 
     @property
     def shift(self) -> float:
@@ -83,8 +100,9 @@ def power_below(value: float) -> float:
     return 1 / power_above(1 / value)
 
 
-def natural_scale(values: Array, bits: int) -> float:
-    return (1 << (bits - 1)) / power_above(max(float(values.max()), float(-values.min()), FAINTEST**2))
+def natural_scale(values: Array, bits: int, mode: Mode = Mode()) -> float:
+    top = max(float(values.max()), float(-values.min()), FAINTEST**2)
+    return (1 << (bits - 1)) / (top if mode.free_scales else power_above(top))
 
 
 def to_grid(values: Array, bits: int, scale: float | None = None) -> Grid:
@@ -107,8 +125,6 @@ def largest_exact_bias(source: Format, bits: int) -> int:
 
 def is_calibrated(layer: Layer) -> bool:
     """Whether the layer's scale depends on the frames."""
-    if layer.kind is Kind.INPUT:
-        return not layer.nodes
     return layer.pin is None and layer.kind not in (
         Kind.ARM,
         Kind.MOVE,
@@ -122,7 +138,7 @@ def is_signed(layer: Layer, signed_inputs: list[bool]) -> bool:
     if layer.bounds[0] == 0 or layer.kind is Kind.SOFTMAX:
         return False
     if layer.kind is Kind.TABLE:
-        return layer.is_swish or layer.op not in ("Sigmoid", "HardSigmoid")
+        return layer.is_swish or layer.op != "Sigmoid"
     if layer.kind is Kind.INPUT:
         return not layer.nodes
     return layer.pin is not None or layer.kind in (Kind.CONV, Kind.SCALE, Kind.PRELU) or any(signed_inputs)
@@ -133,66 +149,66 @@ def fix(
     inputs: tuple[Format, ...],
     extremes: Extremes = (0.0, 0.0),
     precision: Precision = Precision(),
-    *,
-    caps_weights: bool = False,
+    mode: Mode = Mode(),
 ) -> FixedLayer:
-    """Import one layer. `caps_weights` is TIDL's mode with bias_clipping off."""
+    """Import one layer."""
     unit = Format(1.0, is_signed(layer, [source.signed for source in inputs]), precision.output)
     reach = max(extremes[1], -extremes[0] if unit.signed else 0.0)
     if layer.op in ("Gemm", "MatMul", "GlobalAveragePool"):
         reach = max(reach, 1.25 * extremes[1])
     reach = reach and max(reach, FAINTEST)
-    fitting = unit.levels / power_above(reach) if reach > 0 else math.inf
-    fixed = FixedLayer(layer, inputs, unit, precision, math.inf)
+    fixed = FixedLayer(layer, inputs, unit, precision, math.inf, mode=mode)
 
     match layer.kind:
-        case Kind.INPUT if layer.nodes:
-            return replace(fixed, output=Format(1.0, False), accumulator=1.0)
+        case Kind.INPUT if not mode.converts_inputs and layer.nodes:
+            return replace(fixed, accumulator=1.0, multipliers=(1.0,))
+        case Kind.INPUT if layer.nodes:  # the multiplier, 128, does not fit in 8 bits
+            fixed = replace(fixed, accumulator=128.0, multipliers=(127.0 if unit.bits == 8 else 128.0,))
         case Kind.INPUT:
-            fitting = min(fitting, unit.levels)
+            fixed = replace(fixed, accumulator=128.0 if unit.bits == 8 else 2.0**30)
         case Kind.MOVE | Kind.INTERPOLATE | Kind.INDEX:
             kept = inputs[0].scale * 2 ** (precision.output - inputs[0].bits)
             return replace(fixed, output=replace(unit, scale=kept), accumulator=kept)
         case Kind.SOFTMAX:
-            fitting = unit.levels
-        case Kind.TABLE:
-            fitting = fitting if reach > 0 else unit.levels
+            return replace(fixed, output=replace(unit, scale=unit.levels))
+        case Kind.TABLE:  # it counts as a layer of weight 1, but for a fused SiLU
+            gain = 1 if layer.is_swish else 1 << (precision.inner - 1)
+            fixed = replace(fixed, accumulator=gain * inputs[0].scale)
         case Kind.CONV | Kind.SCALE:
-            fixed = _weighted(fixed, caps_weights)
+            fixed = _weighted(fixed)
         case Kind.PRELU:
             fixed = _prelu(fixed)
         case Kind.ADD | Kind.CONCAT:
-            fixed = _sum(fixed, caps_weights)
+            fixed = _sum(fixed)
         case Kind.MUL:
             product = inputs[0].scale * inputs[1].scale
-            fixed = replace(fixed, accumulator=_lowered(product, fixed) if caps_weights else product)
+            fixed = replace(fixed, accumulator=_lowered(product, fixed) if mode.caps_weights else product)
         case Kind.AVERAGE:
             fixed = _average(fixed)
 
     reach = layer.pin or reach
-    if math.isfinite(fixed.accumulator) and reach > 0:
-        fitting = fixed.accumulator * power_below(unit.levels / reach / fixed.accumulator * _MARGIN)
-    return replace(fixed, output=replace(unit, scale=min(fitting, fixed.accumulator)))
+    share = power_below(unit.levels / reach / fixed.accumulator * _MARGIN) if reach > 0 else 1
+    return replace(fixed, output=replace(unit, scale=fixed.accumulator * min(share, 1)))
 
 
 def bias_multiplier(fixed: FixedLayer) -> float:
     assert fixed.layer.bias is not None
-    return fixed.accumulator / natural_scale(fixed.layer.bias, fixed.precision.inner)
+    return fixed.accumulator / natural_scale(fixed.layer.bias, fixed.precision.inner, fixed.mode)
 
 
-def _weighted(fixed: FixedLayer, caps_weights: bool) -> FixedLayer:
+def _weighted(fixed: FixedLayer) -> FixedLayer:
     layer, source, bits = fixed.layer, fixed.inputs[0], fixed.precision.inner
     assert layer.weights is not None
     bias = layer.bias if layer.bias is not None and layer.bias.any() else None
-    scale = natural_scale(layer.weights, bits)
-    if caps_weights and bias is not None and layer.op in ("Conv", "ConvTranspose"):
-        room = 2.0 ** (2 * bits - 1 - source.signed)
-        scale = min(scale, room / (source.scale * power_above(float(abs(bias).max()))))
+    scale = natural_scale(layer.weights, bits, fixed.mode)
+    if fixed.mode.caps_weights and bias is not None and layer.op in ("Conv", "ConvTranspose"):
+        scale = min(scale, natural_scale(bias, 2 * bits - source.signed, fixed.mode) / source.scale)
     scale = _aligned(source.scale * scale, fixed) / source.scale
     fixed = replace(fixed, weights=to_grid(layer.weights, bits, scale), accumulator=source.scale * scale)
     if bias is None:
         return fixed
-    stored, factor = to_grid(bias, bits).integers.astype(np.float64), bias_multiplier(fixed)
+    stored = to_grid(bias, bits, natural_scale(bias, bits, fixed.mode)).integers.astype(np.float64)
+    factor = bias_multiplier(fixed)
     limit, half = bias_multiplier_limit(source, bits), 1 << (bits - 1)
     if factor <= 1:
         return replace(fixed, bias=np.trunc(stored * factor))
@@ -224,16 +240,17 @@ def _needs_shift(accumulator: float, fixed: FixedLayer) -> bool:
 def _prelu(fixed: FixedLayer) -> FixedLayer:
     assert fixed.layer.weights is not None
     bits = fixed.precision.inner
-    slopes = Grid(np.trunc(256 * to_grid(fixed.layer.weights, bits).values), 256.0)
+    stored = to_grid(fixed.layer.weights, bits, natural_scale(fixed.layer.weights, bits, fixed.mode))
+    slopes = Grid(np.trunc(stored.values * (1 << bits)), float(1 << bits))
     gain = to_grid(np.ones(1, np.float32), bits)
     accumulator = fixed.inputs[0].scale * gain.scale
     return replace(fixed, weights=slopes, multipliers=(gain.integers.item(),), accumulator=accumulator)
 
 
-def _sum(fixed: FixedLayer, caps_weights: bool) -> FixedLayer:
+def _sum(fixed: FixedLayer) -> FixedLayer:
     headroom = 1 << (fixed.precision.inner - (2 if fixed.layer.kind is Kind.ADD else 1))
     accumulator = headroom * min(source.scale for source in fixed.inputs)
-    if caps_weights:
+    if fixed.mode.caps_weights:
         accumulator = _lowered(accumulator, fixed)
     multipliers = tuple(float(math.trunc(accumulator / source.scale)) for source in fixed.inputs)
     return replace(fixed, accumulator=accumulator, multipliers=multipliers)
@@ -248,6 +265,7 @@ def _average(fixed: FixedLayer) -> FixedLayer:
     if fixed.layer.op == "GlobalAveragePool":
         unit, multiplier = 4096, int(4096 / window + 0.5)
     else:
-        unit = 256 if window in (4, 9) and attribute(node, "strides") == [2, 2] else 4096
+        is_coarse = window in (4, 9) and attribute(node, "strides") == [2, 2] and fixed.precision.inner == 8
+        unit = 256 if is_coarse else 4096
         multiplier = unit // window
     return replace(fixed, accumulator=fixed.inputs[0].scale * unit, multipliers=(float(multiplier),))

@@ -9,9 +9,10 @@ from functools import cached_property
 import onnx_ir as ir
 
 from edgekit.bundle import Array, TensorSpec
-from edgekit.graph.nodes import op_of
+from edgekit.graph.nodes import RESHAPES, op_of
 
 UNBOUNDED = (-math.inf, math.inf)
+SQUASHING = ("Sigmoid", "Tanh", "HardSigmoid")
 
 
 class Kind(Enum):
@@ -58,6 +59,10 @@ class Layer:
         return self.kind is Kind.TABLE and len(self.nodes) == 2
 
     @property
+    def is_squashing(self) -> bool:
+        return self.op in SQUASHING and not self.is_swish
+
+    @property
     def pin(self) -> float | None:
         """The range that a merged Clip(0, c) or Clip(-c, c) fixes."""
         low, high = self.bounds
@@ -98,6 +103,12 @@ class Network:
 
     def shape(self, tensor: str) -> tuple[int, ...]:
         return self.tensors[tensor].shape
+
+    def before_reshapes(self, tensor: str) -> str:
+        """TIDL drops a reshape that moves nothing, and gives its name to the layer before."""
+        while (layer := self.producers.get(tensor)) and layer.kind is Kind.MOVE and layer.op in RESHAPES:
+            tensor = layer.inputs[0]
+        return tensor
 
     def origin(self, tensor: str) -> str:
         """The model's own name for a tensor: TIDL's conversions of inputs have none."""

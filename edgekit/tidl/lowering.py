@@ -52,7 +52,7 @@ def kind_of(node: ir.Node) -> Kind | None:
         return None
     rank = len(shape_of(computed[0]))
     if affine_of(node) is not None:
-        return Kind.SCALE if rank == 4 or (rank == 2 and op == "BatchNormalization") else None
+        return Kind.SCALE if rank == 4 else None
     if op in ("Add", "Mul", "Concat"):
         same_rank = all(len(shape_of(value)) == rank for value in computed)
         return Kind[op.upper()] if len(computed) == len(node.inputs) and same_rank else None

@@ -1,6 +1,6 @@
-"""Which nodes TIDL accepts on the TDA4VM, by SDK release. From TI's tables of supported operators."""
+"""Which nodes TIDL accepts on the TDA4VM, by SDK release. From TI's tables, and the importer of 11.2."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sized
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,13 +17,13 @@ from edgekit.graph.nodes import (
     parameter,
     resize_factors,
     shape_of,
-    sliced_axes,
     variables,
 )
 from edgekit.targets import Sdk
 
 Release = tuple[int, int]
 FIRST, LAST = (0, 0), (99, 0)
+MOST_JOINED = 24
 
 
 @dataclass(frozen=True)
@@ -81,6 +81,35 @@ def _axis(allowed: str, default: int, *from_last: int, until: Release = LAST) ->
 
 def _square(kernel: list[int], *sizes: int) -> bool:
     return kernel[0] == kernel[1] and kernel[0] in sizes
+
+
+def _is_listed_conv(node: ir.Node, kernel: list[int], stride: int) -> bool:
+    if stride == 1:
+        return _square(kernel, 1, 2, 3, 5, 7) or sorted(kernel) in ([1, 3], [1, 5], [1, 7])
+    if attribute(node, "dilations", [1, 1]) != [1, 1]:
+        return False
+    if stride == 2:
+        return _square(kernel, 1, 2, 3, 5, 7)
+    is_whole = not any(attribute(node, "pads")) and not any(
+        size % stride for size in shape_of(data(node))[2:]
+    )
+    return _square(kernel, stride) and (stride == 3 or (is_whole and attribute(node, "group", 1) == 1))
+
+
+def _transposed_pads(node: ir.Node) -> str | None:
+    pads, wanted = attribute(node, "pads"), {2: [0, 0], 4: [1, 1]}.get(attribute(node, "kernel_shape")[0])
+    return _unless(
+        wanted is None or (pads and list(map(max, pads[:2], pads[2:])) == wanted), f"pads = {pads}"
+    )
+
+
+def _sliced_axis(node: ir.Node) -> str | None:
+    axes = parameter(node, 3)
+    return "no axes" if axes is None else _unless(axes.size == 1, f"axes = {axes.tolist()}")
+
+
+def _at_most(most: int, what: str, items: Callable[[ir.Node], Sized]) -> Limit:
+    return Limit(f"up to {most} {what}", lambda n: _unless(len(items(n)) <= most, f"{len(items(n))} {what}"))
 
 
 def _resize_mode(node: ir.Node) -> str | None:
@@ -142,16 +171,14 @@ OPERATORS = (
             _FOUR_D,
             _STORED,
             _EQUAL_STRIDES,
-            _window("kernels up to 7 at stride 2", lambda n, k, s: s != 2 or max(k) <= 7),
-            _window("stride 4 only with 11x11", lambda n, k, s: s != 4 or _square(k, 11)),
-            _window("a stride above 4 only if the kernel equals it", lambda n, k, s: s <= 4 or _square(k, s)),
-            _window("strides 1, 2 and 4", lambda n, k, s: s in (1, 2, 4), until=(9, 0)),
-            _window("odd kernels at stride 2", lambda n, k, s: s != 2 or k[0] * k[1] % 2, until=(9, 2)),
             _window(
-                "dilation only at stride 1",
-                lambda n, k, s: s == 1 or attribute(n, "dilations", [1, 1]) == [1, 1],
-                until=(9, 2),
+                "1x1, 2x2, 3x3, 5x5 or 7x7 at stride 1, or undilated at stride 2; 1xk or kx1 at stride 1, "
+                "for k of 3, 5 or 7; undilated 3x3 at stride 3; NxN at stride N, unpadded and ungrouped, "
+                "where N divides the size",
+                _is_listed_conv,
             ),
+            _window("strides 1 and 2", lambda n, k, s: s <= 2, until=(9, 0)),
+            _window("odd kernels at stride 2", lambda n, k, s: s != 2 or k[0] * k[1] % 2, until=(9, 2)),
             _window(
                 "depthwise 3x3, 5x5 or 7x7 at stride 1 or 2, and 1x1 or 1x3 at stride 1",
                 lambda n, k, s: (
@@ -159,6 +186,10 @@ OPERATORS = (
                     or (_square(k, 3, 5, 7) and s <= 2)
                     or (k in ([1, 1], [1, 3]) and s == 1)
                 ),
+            ),
+            Limit(
+                "depthwise with a left pad up to 32",
+                lambda n: _unless(not is_depthwise(n) or attribute(n, "pads")[1] <= 32, "a wider pad"),
             ),
             _window(
                 "depthwise at stride 2 only with 3x3",
@@ -177,6 +208,7 @@ OPERATORS = (
             _window("kernel 2x2, 4x4 or 8x8", lambda n, k, s: _square(k, 2, 4, 8), until=(9, 2)),
             _window("kernel 2x2 or 4x4", lambda n, k, s: _square(k, 2, 4), (10, 0), (11, 0)),
             _window("kernel 2x2, 3x3 or 4x4", lambda n, k, s: _square(k, 2, 3, 4), (11, 1)),
+            Limit("pads of 0 for 2x2, and of 1 for 4x4", _transposed_pads),
             _setting("group", 1, 1, until=(11, 0)),
         ),
     ),
@@ -191,6 +223,7 @@ OPERATORS = (
                 "1x1 or 3x3 at stride 1 or 2, and 2x2 at stride 2",
                 lambda n, k, s: (_square(k, 1, 3) and s <= 2) or (_square(k, 2) and s == 2),
             ),
+            _window("1x1 only for MaxPool", lambda n, k, s: k != [1, 1] or op_of(n) == "MaxPool"),
         ),
     ),
     Operator(
@@ -235,7 +268,10 @@ OPERATORS = (
             ),
         ),
     ),
-    Operator(("Concat",), (_axis("the C, H or W axis", 1, -3, -2, -1),)),
+    Operator(
+        ("Concat",),
+        (_axis("the C, H or W axis", 1, -3, -2, -1), _at_most(MOST_JOINED, "inputs", lambda n: n.inputs)),
+    ),
     Operator(
         ("Slice",),
         (
@@ -245,10 +281,20 @@ OPERATORS = (
             Limit(
                 "step 1", lambda n: _unless(((s := parameter(n, 4, np.ones(1))) == 1).all(), f"steps = {s}")
             ),
-            Limit("one axis", lambda n: _unless(len(a := sliced_axes(n)) <= 1, f"axes = {a}"), until=(9, 2)),
+            Limit("one axis, named in axes", _sliced_axis),
         ),
     ),
-    Operator(("Split",), (_FOUR_D, _BATCH_ONE, _STORED, _axis("the C, H or W axis", 0, -3, -2, -1)), (9, 1)),
+    Operator(
+        ("Split",),
+        (
+            _FOUR_D,
+            _BATCH_ONE,
+            _STORED,
+            _axis("the C, H or W axis", 0, -3, -2, -1),
+            _at_most(16, "outputs", lambda n: n.outputs),
+        ),
+        (9, 1),
+    ),
     Operator(
         ("Resize",),
         (

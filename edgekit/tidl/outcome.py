@@ -8,7 +8,7 @@ import onnx_ir as ir
 from edgekit.bundle import Check
 from edgekit.graph.nodes import name_of, reads
 from edgekit.tidl.artifacts import Boundary, Metadata
-from edgekit.tidl.diagnostics import read_parameter_errors
+from edgekit.tidl.diagnostics import before_crop, read_parameter_errors
 from edgekit.tidl.naming import UserNames
 from edgekit.tidl.plan import Plan
 
@@ -72,9 +72,12 @@ def check_parameters(
     errors, gaps = dict[str, float](), []
     for boundary in metadata.subgraphs:
         try:
-            errors |= read_parameter_errors(logs, boundary.name)
-        except ValueError as error:
-            gaps.append(str(error))
+            for name, error in read_parameter_errors(logs, boundary.name).items():
+                errors[names.network.before_reshapes(name if name in predicted else before_crop(name))] = (
+                    error
+                )
+        except ValueError as gap:
+            gaps.append(str(gap))
     excess = [name for name, error in errors.items() if not error <= predicted.get(name, 0.0) + _PRINTED]
     if excess:
         first = excess[0]

@@ -26,7 +26,7 @@ class Passes:
     calibration: Calibration
 
     def in_float(self, layers: list[Layer]) -> dict[Layer, Extremes]:
-        names = {layer: layer.inputs[0] if layer.kind is Kind.INPUT else layer.output for layer in layers}
+        names = {layer: layer.output if layer.nodes else layer.inputs[0] for layer in layers}
         return self._extremes(self._float_draft(), names) if layers else {}
 
     def float_means(self, layers: list[Layer]) -> dict[Layer, Array]:

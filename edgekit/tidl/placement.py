@@ -7,25 +7,23 @@ import onnx_ir as ir
 from edgekit.errors import InputError
 from edgekit.graph.nodes import (
     RESHAPES,
-    attribute,
-    clip_bounds,
     data,
     is_static,
     multiply_accumulates,
     name_of,
     op_of,
     reads,
-    resize_factors,
     shape_of,
     size_of,
     variables,
 )
 from edgekit.targets import Sdk
-from edgekit.tidl.layers import Kind
+from edgekit.tidl.hazards import hazard
+from edgekit.tidl.layers import SQUASHING, Kind
 from edgekit.tidl.lowering import kind_of
 from edgekit.tidl.operators import refusal
+from edgekit.tidl.ranges import takes_ranges
 
-_WIDEST_SOFTMAX = 32  # an even spread then still has 8 of the 256 steps
 _REARRANGES = RESHAPES | {"Transpose"}
 Reasons = dict[ir.Node, str]
 
@@ -37,6 +35,10 @@ def place(model: ir.Model, sdk: Sdk, requested: Reasons | None = None) -> dict[s
     for node in _decoding_tail(nodes, reasons):
         if node not in (requested or {}):
             reasons[node] = "decodes the results: boxes and scores must not share one 8-bit scale"
+    if not takes_ranges(sdk):
+        for node in _tail(nodes):
+            if op_of(node) in SQUASHING and not _is_a_gate(node):
+                reasons.setdefault(node, "this release would cap the scores at what calibration saw")
     for node in _rearranging_for(nodes, reasons):
         reasons.setdefault(node, "only rearranges a tensor of the Arm's")
     if any(map(multiply_accumulates, nodes)):
@@ -72,43 +74,25 @@ def obstacle(node: ir.Node, sdk: Sdk) -> str | None:
         return "has an empty tensor, which no range can be measured on"
     if kind_of(node) is None:
         return f"edgekit cannot predict TIDL's arithmetic for this {node.op_type}"
-    if node.op_type == "Softmax":
-        width = shape_of(data(node))[attribute(node, "axis", -1)]
-        if width > _WIDEST_SOFTMAX:
-            return (
-                f"width = {width}, so 8-bit probabilities would round to 0; allowed: up to {_WIDEST_SOFTMAX}"
-            )
-    if node.op_type == "Clip":
-        low, high = clip_bounds(node)
-        if low not in (0, -high):
-            return f"min, max = {low:g}, {high:g}, which TIDL would not enforce; allowed: min 0 or -max"
-    if kind_of(node) is Kind.INTERPOLATE and (factor := resize_factors(node)[-1]) > 4:
-        return (
-            f"scales = {factor:g}, which TIDL would enlarge in steps, with other results; "
-            "allowed: up to 4, or any with --approximate resize-mode"
-        )
-    if node.op_type == "AveragePool" and not _averages_whole_windows(node):
-        return "its border windows are partial, and TIDL divides by the whole window"
-    return None
+    return hazard(node)
 
 
-def _averages_whole_windows(node: ir.Node) -> bool:
-    pads, kernel, strides = (attribute(node, name) for name in ("pads", "kernel_shape", "strides"))
-    sizes = zip(shape_of(data(node))[2:], shape_of(node.outputs[0])[2:], strict=True)
-    inside = all(
-        (new - 1) * strides[k] + kernel[k] <= old + pads[k] + pads[k + 2]
-        for k, (old, new) in enumerate(sizes)
-    )
-    return inside and (not any(pads) or bool(attribute(node, "count_include_pad", 0)))
-
-
-def _decoding_tail(nodes: list[ir.Node], on_arm: Reasons) -> Iterator[ir.Node]:
-    """What follows the last learned layers, where it joins unlike values or flattened heads."""
+def _tail(nodes: list[ir.Node]) -> list[ir.Node]:
+    """What follows the last learned layers."""
     tail: dict[ir.Node, None] = {}
     for node in reversed(nodes):
         if not _is_learned(node) and all(reader in tail for reader in _readers(node, nodes)):
             tail[node] = None
-    for part in _connected([node for node in nodes if node in tail]):
+    return [node for node in nodes if node in tail]
+
+
+def _is_a_gate(node: ir.Node) -> bool:
+    return any(op_of(reader) == "Mul" and len(variables(reader)) == 2 for reader in node.successors())
+
+
+def _decoding_tail(nodes: list[ir.Node], on_arm: Reasons) -> Iterator[ir.Node]:
+    """The tail's parts that join unlike values or flattened heads."""
+    for part in _connected(_tail(nodes)):
         if any(_joins_heads(node, part, on_arm) for node in part):
             decoding: dict[ir.Node, None] = {}
             for node in part:

@@ -37,6 +37,9 @@ class Plan:
 def plan_offload(model: ir.Model, sdk: Sdk, denied: Mapping[str, str]) -> Plan:
     """The partition that TIDL makes when the nodes named in `denied` are on its deny list."""
     reasons = {node: refusal(node, sdk) or denied.get(name_of(node)) for node in model.graph}
+    for op in denied_types(model, sdk, denied):
+        why = f"SDK {sdk.name} can keep one {op} on the Arm only with all the others"
+        reasons |= {node: reasons[node] or why for node in model.graph if node.op_type == op}
     groups = partition(model.graph, {node for node, reason in reasons.items() if reason is None}, sdk)
     for group in sorted(groups, key=_work, reverse=True)[MAX_SUBGRAPHS:]:
         groups.remove(group)
@@ -44,6 +47,17 @@ def plan_offload(model: ir.Model, sdk: Sdk, denied: Mapping[str, str]) -> Plan:
     offloaded = {node for group in groups for node in group}
     alone = "TIDL makes no subgraph of reshapes and casts alone"
     return Plan(groups, {node: reason or alone for node, reason in reasons.items() if node not in offloaded})
+
+
+def denied_types(model: ir.Model, sdk: Sdk, denied: Mapping[str, str]) -> list[str]:
+    """For a release whose deny list holds operators, and not nodes."""
+    if denies_by_name(sdk):
+        return []
+    return sorted({node.op_type for node in model.graph if node.name in denied and not refusal(node, sdk)})
+
+
+def denies_by_name(sdk: Sdk) -> bool:
+    return sdk.release >= (8, 5)
 
 
 def entering(nodes: list[ir.Node]) -> list[ir.Value]:

@@ -1,6 +1,5 @@
 """`sim.onnx`, and how far it can be trusted."""
 
-import math
 from collections.abc import Mapping
 
 import numpy as np
@@ -13,6 +12,9 @@ from edgekit.tidl.calibration import Calibration
 from edgekit.tidl.importer import Imported
 from edgekit.tidl.layers import Kind
 from edgekit.tidl.precision import NARROW
+
+_SEEN = (11, 2)  # the release on whose emulator the rules were observed
+_RECIPROCAL = "the chip only estimates a reciprocal"
 
 
 def simulation(imported: Imported, adapters: Mapping[str, PixelAdapter]) -> onnx.ModelProto:
@@ -64,6 +66,8 @@ def parameter_errors(imported: Imported) -> dict[str, float]:
     """Per layer with parameters, the most that TIDL's rounding will move one."""
     found = {}
     for layer, fixed in imported.fixed.items():
+        if layer.kind is Kind.TABLE and not layer.is_swish:  # it has a weight of 1 that it never uses
+            found[layer.output] = 2.0 ** (1 - fixed.precision.inner)
         if layer.weights is None or fixed.weights is None:
             continue
         errors = [fixed.weights.values - layer.weights]
@@ -91,45 +95,36 @@ def tolerances(imported: Imported, options: Mapping[str, str]) -> dict[str, int]
 
 
 def _inexact_layers(imported: Imported) -> dict[str, tuple[str, int]]:
-    found = {}
+    found, is_seen = {}, imported.sdk.release >= _SEEN
     for layer, fixed in imported.fixed.items():
         source = imported.network.producers.get(layer.inputs[0])
-        if fixed.precision != NARROW:
+        is_wide = fixed.precision != NARROW
+        if is_wide and layer.kind is Kind.CONV:
             found[layer.output] = "16-bit sums exceed float32", 1
-        elif layer.kind is Kind.TABLE:
-            found[layer.output] = "lookup table", 1
         elif layer.kind is Kind.SOFTMAX:
-            found[layer.output] = "approximate exponential", 4
-        elif math.isfinite(fixed.accumulator) and fixed.output.levels * 2**fixed.shift > 2**23:
+            found[layer.output] = _RECIPROCAL, 2 if is_seen else 4
+        elif layer.kind is Kind.TABLE and not is_seen:
+            found[layer.output] = "this release's lookup tables have not been seen", 1
+        elif layer.kind is Kind.TABLE:
+            if is_wide and layer.op in ("Sigmoid", "Tanh") and not layer.is_swish:
+                found[layer.output] = _RECIPROCAL, 1
+        elif not is_wide and layer.kind is not Kind.INPUT and fixed.output.levels * 2**fixed.shift > 2**23:
             found[layer.output] = "sums may exceed 2^23", 1
         elif source is not None and source.kind is Kind.ARM:
             found[layer.output] = "rounds floats from the Arm, whose last bits vary", 1
-        elif is_calibrated(layer) and layer.kind is not Kind.INPUT and _is_borderline(imported, fixed):
+        if _is_borderline(imported, fixed):
             found[layer.output] = "its range is within 0.5% of a power of two, so the scale may differ", 1
     return found
 
 
 def _is_borderline(imported: Imported, fixed: FixedLayer) -> bool:
+    if imported.is_pinned or not is_calibrated(fixed.layer) or fixed.layer.kind is Kind.INPUT:
+        return False
     low, high = imported.ranges[fixed.layer]
     return 0.5 < max(high, -low) / fixed.output.limit < 0.5025
 
 
 def inferred_rules(imported: Imported) -> tuple[str, ...]:
-    """The rules in use that were deduced from TI's source, and never seen at work."""
-    layers = imported.fixed
-    rules = {
-        "a BatchNorm layer with weight 1 has a gain of 127/128": any(
-            layer.kind is Kind.PRELU or layer.op in ("Relu", "Clip") for layer in layers
-        ),
-        "a lookup table's scale follows its calibrated range": any(
-            layer.kind is Kind.TABLE for layer in layers
-        ),
-        "a pinned Mul is exact with bias_clipping on": any(
-            layer.kind is Kind.MUL and layer.pin is not None for layer in layers
-        ),
-        "a calibrated range is the mean of the frames' extremes in the last fixed-point pass": any(
-            is_calibrated(layer) and layer.kind is not Kind.INPUT for layer in layers
-        ),
-        "16 bits spread to neighbouring layers as in SDK 11.2": imported.is_wide,
-    }
-    return tuple(rule for rule, in_use in rules.items() if in_use)
+    """What the prediction takes for granted, and was never seen at work."""
+    is_seen = imported.sdk.release == _SEEN
+    return () if is_seen else (f"SDK {imported.sdk.name} computes as SDK 11.2 was seen to",)

@@ -3,17 +3,21 @@
 Every value between Q and DQ is an integer times a power of two, so float32 sums are exact below 2^23.
 A nudge of half an accumulator step before each Q turns its ties-to-even into the chip's ties-up. It also
 keeps onnxruntime from fusing the layer into an integer kernel, which saturates on hosts without VNNI.
+Layers in 16 bits are written in float64, but for convolutions, which onnxruntime has only in float32.
 """
 
-import math
+from dataclasses import dataclass
+from hashlib import sha1
 
 import numpy as np
+from onnx import TensorProto
 
 from edgekit.bundle import Array
 from edgekit.graph.draft import Draft
-from edgekit.graph.nodes import attributes, resize_factors, shape_of
+from edgekit.graph.nodes import attribute, attributes, resize_factors, shape_of
 from edgekit.tidl.arithmetic import FixedLayer, Format, pool_window
 from edgekit.tidl.layers import Kind
+from edgekit.tidl.tables import activation_table, exponential_table
 
 WIDE_OPSET = 21  # the first with 16-bit Q and DQ
 _INTEGERS = "/quantized"
@@ -30,8 +34,7 @@ def write_layer(draft: Draft, fixed: FixedLayer) -> None:
         for source, name in zip(moved, layer.outputs, strict=True):
             requantize(draft, source, fixed.output, name)
     else:
-        result = _WRITERS[layer.kind](draft, fixed)
-        requantize(draft, _rounding(draft, fixed, result), fixed.output, layer.output)
+        requantize(draft, _WRITERS[layer.kind](_Pen(draft, fixed)), fixed.output, layer.output)
 
 
 def integers_of(draft: Draft, tensor: str) -> str:
@@ -68,29 +71,75 @@ def _stored(draft: Draft, name: str, integers: Array, scale: float) -> str:
     return draft.add("DequantizeLinear", operands, name)
 
 
-def _rounding(draft: Draft, fixed: FixedLayer, value: str) -> str:
-    step = 1 / fixed.output.scale
-    if fixed.layer.kind is Kind.INPUT and not fixed.layer.nodes:  # half away from zero
-        size = draft.then(
-            "Floor", draft.then("Add", draft.then("Mul", draft.then("Abs", value), 1 / step), 0.5)
+@dataclass(frozen=True)
+class _Pen:
+    """Writes one layer's arithmetic in a type that holds it exactly."""
+
+    draft: Draft
+    fixed: FixedLayer
+
+    @property
+    def is_double(self) -> bool:
+        return self.fixed.precision.inner > 8 and self.fixed.layer.kind is not Kind.CONV
+
+    def then(self, op: str, value: str, *operands: str | Array | float, **settings: object) -> str:
+        dtype = np.float64 if self.is_double else np.float32
+        typed = (item if isinstance(item, str) else np.asarray(item, dtype) for item in operands)
+        return self.draft.then(op, value, *typed, **settings)
+
+    def times(self, value: str, gain: float) -> str:
+        return value if gain == 1 else self.then("Mul", value, gain)
+
+    def widened(self, value: str) -> str:
+        return self.draft.then("Cast", value, to=TensorProto.DOUBLE) if self.is_double else value
+
+    def input(self, index: int = 0) -> str:
+        return self.widened(self.fixed.layer.inputs[index])
+
+    def along_channels(self, values: Array) -> Array:
+        return values.reshape(-1, *[1] * (len(shape_of(self.fixed.layer.node.outputs[0])) - 2))
+
+    def reduced(self, op: str, value: str, axes: list[int]) -> str:
+        if self.draft.opsets[""] < (13 if op == "ReduceSum" else 18):
+            return self.draft.then(op, value, axes=axes)
+        return self.draft.then(op, value, np.array(axes, np.int64))
+
+    def looked_up(self, table: Array, position: str) -> str:
+        """`position` is in float32, in the shape of the layer's result."""
+        draft, values = self.draft, table.astype(np.float32)
+        stored = draft.store(draft.own(f"table/{sha1(values).hexdigest()}"), values)
+        flat = draft.then(
+            "Reshape", draft.then("Cast", position, to=TensorProto.INT32), np.array([-1], np.int64)
         )
-        return draft.then("Mul", draft.then("Mul", size, step), draft.then("Sign", value))
-    if fixed.layer.kind in (Kind.INPUT, Kind.INTERPOLATE):
-        return value
-    if not math.isfinite(fixed.accumulator):  # too small to move a table's value, yet it stops the fusion
-        return draft.then("Add", value, step * 2**-40)
-    nudge = (0.5 if fixed.shift > 0 else 0.25) / fixed.accumulator
-    if fixed.precision.inner > fixed.precision.output:  # rounded to 16 bits, then the last 8 are dropped
-        nudge += step * (2**-9 - 0.5)
-    return draft.then("Add", value, nudge)
+        found = draft.add("GatherElements", [stored, flat], draft.fresh(f"{position}/found"))
+        return draft.then("Reshape", found, np.array(shape_of(self.fixed.layer.node.outputs[0]), np.int64))
+
+    def rounded(self, value: str, accumulator: float | None = None) -> str:
+        """A multiple of the accumulator's step, in float32 and ready for the layer's Q."""
+        fixed, step = self.fixed, 1 / self.fixed.output.scale
+        nudge = min(0.5 / (accumulator or fixed.accumulator), 0.25 * step)
+        if fixed.precision.inner > fixed.precision.output:  # rounded to 16 bits, then the last 8 are dropped
+            nudge += step * (2**-9 - 0.5)
+        nudged = self.then("Add", value, nudge)
+        if not self.is_double:
+            return nudged
+        exact = self.then("Mul", self.then("Round", self.then("Mul", nudged, 1 / step)), step)
+        return self.draft.then("Cast", exact, to=TensorProto.FLOAT)
 
 
-def _input(draft: Draft, fixed: FixedLayer) -> str:
-    source = fixed.layer.inputs[0]
-    return draft.then("Cast", source, to=1) if fixed.layer.nodes else source
+def _input(pen: _Pen) -> str:
+    draft, fixed, source = pen.draft, pen.fixed, pen.fixed.layer.inputs[0]
+    if fixed.layer.nodes:
+        pixels = draft.then("Cast", source, to=TensorProto.FLOAT)
+        gain = fixed.multipliers[0] / fixed.accumulator
+        return pixels if gain == 1 else pen.rounded(pen.times(pixels, gain))
+    scale = fixed.output.scale  # floats round half away from zero
+    size = draft.then("Floor", draft.then("Add", draft.then("Mul", draft.then("Abs", source), scale), 0.5))
+    return draft.then("Mul", draft.then("Mul", size, 1 / scale), draft.then("Sign", source))
 
 
-def _conv(draft: Draft, fixed: FixedLayer) -> str:
+def _conv(pen: _Pen) -> str:
+    draft, fixed = pen.draft, pen.fixed
     layer, weights, bits = fixed.layer, fixed.weights, fixed.precision.inner
     assert weights is not None
     operands = [
@@ -106,68 +155,89 @@ def _conv(draft: Draft, fixed: FixedLayer) -> str:
             _stored(draft, f"{layer.output}/bias", fixed.bias.astype(np.int32), fixed.accumulator)
         )
     name = draft.fresh(f"{layer.output}/sum")
-    return draft.add(op, [layer.inputs[0], *operands], name, layer.node.name or "", **attributes(layer.node))
+    draft.add(op, [layer.inputs[0], *operands], name, layer.node.name or "", **attributes(layer.node))
+    return pen.rounded(name)
 
 
-def _along_channels(fixed: FixedLayer, values: Array) -> Array:
-    rank = len(shape_of(fixed.layer.node.outputs[0]))
-    return values.astype(np.float32).reshape(-1, *[1] * (rank - 2))
-
-
-def _scale(draft: Draft, fixed: FixedLayer) -> str:
+def _scale(pen: _Pen) -> str:
+    fixed = pen.fixed
     assert fixed.weights is not None
-    value = draft.then("Mul", fixed.layer.inputs[0], _along_channels(fixed, fixed.weights.values))
-    if fixed.bias is None:
-        return value
-    return draft.then("Add", value, _along_channels(fixed, fixed.bias / fixed.accumulator))
+    value = pen.then("Mul", pen.input(), pen.along_channels(fixed.weights.values))
+    if fixed.bias is not None:
+        value = pen.then("Add", value, pen.along_channels(fixed.bias / fixed.accumulator))
+    return pen.rounded(value)
 
 
-def _prelu(draft: Draft, fixed: FixedLayer) -> str:
+def _prelu(pen: _Pen) -> str:
+    fixed = pen.fixed
     assert fixed.weights is not None
-    summed = draft.then("Mul", fixed.layer.inputs[0], fixed.inputs[0].scale * fixed.multipliers[0])
-    sloped = draft.then("Floor", draft.then("PRelu", summed, _along_channels(fixed, fixed.weights.values)))
-    return draft.then("Mul", sloped, 1 / fixed.accumulator)
+    summed = pen.times(pen.input(), fixed.inputs[0].scale * fixed.multipliers[0])
+    slopes = pen.along_channels(fixed.weights.values)
+    if pen.is_double:  # onnxruntime's PRelu is not
+        below = pen.then("Mul", pen.then("Min", summed, 0), slopes)
+        sloped = pen.then("Add", pen.then("Max", summed, 0), below)
+    else:
+        sloped = pen.then("PRelu", summed, slopes)
+    return pen.rounded(pen.times(pen.then("Floor", sloped), 1 / fixed.accumulator))
 
 
-def _sum(draft: Draft, fixed: FixedLayer) -> str:
-    layer, terms = fixed.layer, []
-    for name, source, multiplier in zip(layer.inputs, fixed.inputs, fixed.multipliers, strict=True):
-        gain = multiplier * source.scale / fixed.accumulator
-        terms.append(name if gain == 1 else draft.then("Mul", name, gain))
-    return draft.then(layer.op, *terms, **attributes(layer.node))
+def _sum(pen: _Pen) -> str:
+    fixed = pen.fixed
+    terms = [
+        pen.times(pen.input(index), multiplier * fixed.inputs[index].scale / fixed.accumulator)
+        for index, multiplier in enumerate(fixed.multipliers)
+    ]
+    return pen.rounded(pen.then(fixed.layer.op, *terms, **attributes(fixed.layer.node)))
 
 
-def _product(draft: Draft, fixed: FixedLayer) -> str:
-    value = draft.then("Mul", *fixed.layer.inputs)
-    gain = fixed.inputs[0].scale * fixed.inputs[1].scale / fixed.accumulator
-    return value if gain == 1 else draft.then("Mul", value, gain)
+def _product(pen: _Pen) -> str:
+    first, second = pen.fixed.inputs
+    value = pen.then("Mul", pen.input(0), pen.input(1))
+    return pen.rounded(pen.times(value, first.scale * second.scale / pen.fixed.accumulator))
 
 
-def _average(draft: Draft, fixed: FixedLayer) -> str:
-    layer = fixed.layer
-    mean = draft.then(layer.op, layer.inputs[0], **attributes(layer.node))
-    total = draft.then("Round", draft.then("Mul", mean, pool_window(layer) * fixed.inputs[0].scale))
-    return draft.then("Mul", total, fixed.multipliers[0] / fixed.accumulator)
-
-
-def _interpolate(draft: Draft, fixed: FixedLayer) -> str:
-    """TIDL enlarges by 4 and then by 2, and floors each step."""
-    value = draft.then("Mul", fixed.layer.inputs[0], fixed.output.scale)
-    left = resize_factors(fixed.layer.node)[-1]
-    while left > 1:
-        factor = min(left, 4)
-        scales = np.array([1, 1, factor, factor], np.float32)
-        value, left = (
-            draft.then("Floor", draft.then("Resize", value, None, scales, mode="linear")),
-            left / factor,
+def _average(pen: _Pen) -> str:
+    draft, fixed, layer = pen.draft, pen.fixed, pen.fixed.layer
+    if layer.op == "GlobalAveragePool":
+        total = pen.times(pen.reduced("ReduceSum", pen.input(), [2, 3]), fixed.inputs[0].scale)
+    else:
+        mean = draft.then(layer.op, layer.inputs[0], **attributes(layer.node))
+        total = pen.widened(
+            draft.then("Round", draft.then("Mul", mean, pool_window(layer) * fixed.inputs[0].scale))
         )
-    return draft.then("Mul", value, 1 / fixed.output.scale)
+    return pen.rounded(pen.times(total, fixed.multipliers[0] / fixed.accumulator))
 
 
-def _as_written(draft: Draft, fixed: FixedLayer) -> str:
-    layer = fixed.layer
-    value = draft.then(layer.op, *layer.inputs, **attributes(layer.node))
-    return draft.then("Mul", value, layer.inputs[0]) if layer.is_swish else value
+def _interpolate(pen: _Pen) -> str:
+    """It floors."""
+    draft, layer, scale = pen.draft, pen.fixed.layer, pen.fixed.output.scale
+    factors = np.array(resize_factors(layer.node), np.float32)
+    integers = draft.then("Round", draft.then("Mul", layer.inputs[0], scale))
+    enlarged = draft.then("Resize", integers, None, factors, mode="linear")
+    return draft.then("Mul", draft.then("Floor", enlarged), 1 / scale)
+
+
+def _table(pen: _Pen) -> str:
+    draft, fixed, [source] = pen.draft, pen.fixed, pen.fixed.inputs
+    table = activation_table(fixed.layer, source, fixed.output) / fixed.output.scale
+    integers = draft.then("Mul", fixed.layer.inputs[0], source.scale)
+    return pen.looked_up(table, draft.then("Add", integers, 0.5 - source.integers[0]))
+
+
+def _softmax(pen: _Pen) -> str:
+    """Whole-number exponentials, times the reciprocal of their sum cut to 8 significant bits."""
+    draft, fixed, [source] = pen.draft, pen.fixed, pen.fixed.inputs
+    x, rank = fixed.layer.inputs[0], len(shape_of(fixed.layer.node.outputs[0]))
+    axis = attribute(fixed.layer.node, "axis", -1) % rank
+    below = draft.then("Mul", draft.then("Sub", pen.reduced("ReduceMax", x, [axis]), x), source.scale)
+    numerators = pen.looked_up(exponential_table(source), draft.then("Add", below, 0.5))
+    reciprocal = draft.then("Reciprocal", pen.reduced("ReduceSum", numerators, [axis]))
+    powers = np.exp2(-np.arange(7, 24, dtype=np.float32)).reshape(-1, *[1] * (rank - 1 - axis))
+    reached = draft.then("Where", draft.then("Less", reciprocal, powers), 0.0, powers)
+    unit = draft.then("Mul", pen.reduced("ReduceMax", reached, [axis]), 2.0**-7)
+    factor = draft.then("Mul", draft.then("Floor", draft.then("Div", reciprocal, unit)), unit)
+    finest = 2.0 ** (source.bits + 13)  # of the product, for up to 32 values
+    return pen.rounded(pen.then("Mul", pen.widened(numerators), pen.widened(factor)), finest)
 
 
 _WRITERS = {
@@ -180,6 +250,6 @@ _WRITERS = {
     Kind.AVERAGE: _average,
     Kind.INTERPOLATE: _interpolate,
     Kind.MUL: _product,
-    Kind.TABLE: _as_written,
-    Kind.SOFTMAX: _as_written,
+    Kind.TABLE: _table,
+    Kind.SOFTMAX: _softmax,
 }

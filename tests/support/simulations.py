@@ -20,16 +20,6 @@ def run(model, frames, optimized_to=None):
     return [dict(zip(names, session.run(names, frame), strict=True)) for frame in frames]
 
 
-def assert_equals_reference(sim, frames, reference, approximate):
-    """Bit for bit, but for the one step that a table is allowed where it makes an output."""
-    for found, expected in zip(run(sim, frames), reference.outputs, strict=True):
-        assert found.keys() == expected.keys()
-        for name, values in expected.items():
-            is_table = approximate.get(name) == "lookup table; within 1 step"
-            step = 1 / reference.scales[name] if is_table else 0
-            np.testing.assert_allclose(found[name], values, rtol=0, atol=step, err_msg=name, strict=True)
-
-
 def assert_same_on_every_host(sim, frames, folder):
     """An integer kernel would saturate on hosts without VNNI."""
     path = folder / "optimized.onnx"

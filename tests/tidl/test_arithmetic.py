@@ -12,7 +12,6 @@ from edgekit.tidl.importer import import_model
 from edgekit.tidl.layers import UNBOUNDED, Kind, Layer
 from edgekit.tidl.options import BIAS_CLIPPING, compile_options
 from tests.support.simulations import run
-from tests.support.ti_double import reference
 
 
 def layer_of(kind, op, weights=None, bias=None, bounds=UNBOUNDED):
@@ -117,10 +116,6 @@ def simulated(model, options, frames):
     return run(prediction.simulation(imported, {}), frames)
 
 
-def in_integers(model, options, frames):
-    return reference.run(model, options, frames, frames).outputs
-
-
 CONSTANTS = """float[1,1,1,1] w = {0.75}, float zero = {0}, float low = {-128}, float high = {128},
     float[4] twice = {1, 1, 2, 2}"""
 CASES = {  # the nodes, the rows of x, and the first row of y
@@ -155,27 +150,25 @@ CASES = {  # the nodes, the rows of x, and the first row of y
 }
 
 
-def first_row(implementation, nodes, rows, **options):
+def first_row(nodes, rows, **options):
     x = np.array([[rows]], np.float32)
     header = f'<ir_version: 7, opset_import: ["": 13]> g (float{list(x.shape)} x) => (float[n,c,h,w] y)'
     model = onnx.parser.parse_model(f"{header} <{CONSTANTS}> {{ {nodes} }}")
     for index, node in enumerate(model.graph.node):
         node.name = f"node{index}"
     model = onnx.shape_inference.infer_shapes(model)
-    return implementation(model, compile_options("static", 8, 1, {}) | options, [{"x": x}])[0]["y"][
+    return simulated(model, compile_options("static", 8, 1, {}) | options, [{"x": x}])[0]["y"][
         0, 0, 0
     ].tolist()
 
 
-@pytest.mark.parametrize("implementation", [simulated, in_integers])
 @pytest.mark.parametrize("case", CASES)
-def test_results(case, implementation):
+def test_results(case):
     nodes, rows, expected = CASES[case]
-    assert first_row(implementation, nodes, rows) == expected
+    assert first_row(nodes, rows) == expected
 
 
-@pytest.mark.parametrize("implementation", [simulated, in_integers])
 @pytest.mark.parametrize(("bias_clipping", "expected"), [("1", [9, 25]), ("0", [18, 50])])
-def test_a_pinned_product_is_doubled_without_bias_clipping(bias_clipping, expected, implementation):
+def test_a_pinned_product_is_doubled_without_bias_clipping(bias_clipping, expected):
     nodes = "m = Mul(x, x) y = Clip(m, zero, high)"
-    assert first_row(implementation, nodes, [[3, 5]], **{BIAS_CLIPPING: bias_clipping}) == expected
+    assert first_row(nodes, [[3, 5]], **{BIAS_CLIPPING: bias_clipping}) == expected

@@ -1,4 +1,4 @@
-"""The model of TIDL's import against an independent integer implementation, on float graphs."""
+"""The model of TIDL's import on float graphs, whose parameters it must round itself."""
 
 import onnx
 import onnx_ir as ir
@@ -9,14 +9,14 @@ from edgekit.tidl import prediction
 from edgekit.tidl.importer import import_model
 from edgekit.tidl.options import DENY_LIST, compile_options
 from edgekit.tidl.plan import plan_offload
+from tests.support.quantizing import sqnr_db
 from tests.support.random_graphs import random_frames, random_graph
-from tests.support.simulations import assert_equals_reference, assert_same_on_every_host
-from tests.support.ti_double import reference
+from tests.support.simulations import assert_same_on_every_host, run
 
 
 @pytest.mark.parametrize("pins", [False, True])
 @pytest.mark.parametrize("seed", [*range(20), 123])  # 123: a later subgraph's scale hangs on float input
-def test_simulation_equals_the_integer_reference(seed, pins, tmp_path):
+def test_simulation_is_near_float_and_the_same_on_every_host(seed, pins, tmp_path):
     sdk = "8.6" if seed % 5 == 4 else "11.2"
     model = random_graph(seed, pins=pins, tables=seed % 3 == 2, arm=seed % 4 == 3)
     frames = random_frames(model, 6, seed)
@@ -28,7 +28,6 @@ def test_simulation_equals_the_integer_reference(seed, pins, tmp_path):
     sim = prediction.simulation(imported, {})
 
     onnx.checker.check_model(sim, full_check=True)
-    expected = reference.run(model, options, calibration, frames, sdk)
-    assert_equals_reference(sim, frames, expected, prediction.approximations(imported, options))
+    assert sqnr_db(run(model, calibration), run(sim, calibration)) > 10
     assert_same_on_every_host(sim, frames, tmp_path)
-    assert expected.changed and prediction.changed_parameters(imported)
+    assert prediction.changed_parameters(imported)

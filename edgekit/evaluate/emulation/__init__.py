@@ -3,7 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from edgekit.bundle import CHECK_FRAMES, LOGS, SIM, Bundle, Check, Feed
+import numpy as np
+
+from edgekit.bundle import CHECK_FRAMES, LOGS, SIM, Array, Bundle, Check, Feed
 from edgekit.data.frames import open_frames
 from edgekit.errors import EdgekitError
 from edgekit.evaluate.emulation.differences import Difference, Judge, far_off
@@ -13,11 +15,13 @@ from edgekit.progress import tracked
 from edgekit.runtime.inference import on_emulator
 from edgekit.runtime.toolchain import Toolchain
 from edgekit.runtime.traces import tracing
+from edgekit.tidl.arithmetic import Format
 from edgekit.tidl.artifacts import Metadata
-from edgekit.tidl.diagnostics import CONVERTED, traced_tensors
+from edgekit.tidl.diagnostics import traced_tensors
 from edgekit.tidl.importer import Imported
 from edgekit.tidl.layers import Kind
 from edgekit.tidl.naming import UserNames
+from edgekit.tidl.ranges import CONVERTED
 
 # None of these may cost the user a finished compile.
 _MISHAPS = (EdgekitError, OSError, MemoryError, KeyboardInterrupt)
@@ -77,7 +81,7 @@ class Emulation:
         with tracing(self.bundle, toolchain) as run:
             for index, frame, outputs in tracked(runs, "Comparing layer by layer", len(runs)):
                 traced = run(frame)
-                self.log, given = traced.log, self._in_simulation(traced.files)
+                self.log, given = traced.log, self.in_simulation(traced.files)
                 if not given:
                     return
                 judge = Judge(self.imported, self.bundle.manifest, given)
@@ -87,11 +91,13 @@ class Emulation:
                     found.append(judge.compare(name, index, computed[name], values))
         self.layers = found
 
-    def _in_simulation(self, files: Feed) -> Feed:
+    def in_simulation(self, files: Feed) -> Feed:
         """The traces under the names and in the shapes that `sim.onnx` has."""
         network, logs, matched = self.imported.network, self.bundle.path / LOGS, {}
         for boundary in self.metadata.subgraphs:
-            traces = traced_tensors(files, logs, boundary.name, is_alone=len(self.metadata.subgraphs) == 1)
+            traces, raw = traced_tensors(
+                files, logs, boundary.name, is_alone=len(self.metadata.subgraphs) == 1
+            )
             made = {name.removesuffix(CONVERTED) for name in traces} - set(boundary.inputs)
             # Each subgraph converts its inputs itself, so a conversion goes with the layers that read it.
             converted = {
@@ -102,9 +108,16 @@ class Emulation:
             for layer in (layer for layer in self.imported.fixed if layer.kind is not Kind.INDEX):
                 for name in set(layer.outputs) & (made if layer.nodes else converted):
                     values = traces.get(network.origin(name) + CONVERTED, traces.get(name))
+                    if values is not None and self._is_a_global_pool(name):
+                        integers = raw.get(name + CONVERTED, raw.get(name))
+                        values = _mended(values, integers, self.imported.fixed[layer].output)
                     if values is not None and _squeezed(values.shape) == _squeezed(network.shape(name)):
                         matched[name] = values.reshape(network.shape(name))
         return matched
+
+    def _is_a_global_pool(self, name: str) -> bool:
+        network = self.imported.network
+        return network.producers[network.before_reshapes(name)].op == "GlobalAveragePool"
 
     def _by_layers(self, scope: str) -> Check:
         if faults := [found for found in self.layers if found.is_fault]:
@@ -151,6 +164,15 @@ class Emulation:
     def _unchecked(self, why: str) -> Check:
         message = f"{_DIFFERS} {_worst(self.outputs)}. This cannot be judged: {why.rstrip('.')}."
         return Check(_NAME, "unchecked", message)
+
+
+def _mended(floats: Array, raw: Array | None, form: Format) -> Array | None:
+    """A global pool's trace has only its first channel in float. That still shows a wrong scale."""
+    if raw is None or raw.size != floats.size * form.dtype.itemsize:
+        return None
+    values = raw.view(form.dtype) * np.float32(1 / form.scale)
+    values[0] = floats.flat[0]
+    return values.reshape(floats.shape)
 
 
 def _cause(error: BaseException) -> str:

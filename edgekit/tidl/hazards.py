@@ -1,0 +1,116 @@
+"""Nodes that TIDL accepts, and then computes wrongly or too coarsely."""
+
+from collections.abc import Callable
+
+import numpy as np
+import onnx_ir as ir
+
+from edgekit.graph.nodes import attribute, clip_bounds, data, parameter, resize_factors, shape_of, size_of
+
+_WIDEST_SOFTMAX = 32  # an even spread then still has 8 of the 256 steps
+_IDLE = "changes nothing, so TIDL would drop it and rename its input"
+_TO_THE_END = 2**63 - 1
+
+
+def hazard(node: ir.Node) -> str | None:
+    check = _CHECKS.get(node.op_type)
+    return check(node) if check else None
+
+
+def _softmax(node: ir.Node) -> str | None:
+    width = shape_of(data(node))[attribute(node, "axis", -1)]
+    if width == size_of(data(node)):
+        return "a single row, which TIDL would compute by other rules wherever it ends a subgraph"
+    if width <= _WIDEST_SOFTMAX:
+        return None
+    return f"width = {width}, so 8-bit probabilities would round to 0; allowed: up to {_WIDEST_SOFTMAX}"
+
+
+def _clip(node: ir.Node) -> str | None:
+    low, high = clip_bounds(node)
+    if low in (0, -high):
+        return None
+    return f"min, max = {low:g}, {high:g}, which TIDL would not enforce; allowed: min 0 or -max"
+
+
+def _resize(node: ir.Node) -> str | None:
+    if (factor := resize_factors(node)[-1]) == 1:
+        return _IDLE
+    if attribute(node, "mode", "nearest") == "nearest" or factor <= 4:
+        return None
+    return (
+        f"scales = {factor:g}, which TIDL would enlarge in steps, with other results; "
+        "allowed: up to 4, or any with --approximate resize-mode"
+    )
+
+
+def _conv(node: ir.Node) -> str | None:
+    kernel, strides, pads = (attribute(node, name) for name in ("kernel_shape", "strides", "pads"))
+    if strides[0] > 3:
+        return f"strides = {strides}, for which TIDL would round before the bias and after it"
+    spans = (np.array(kernel) - 1) * attribute(node, "dilations", 1) + 1
+    halves = (spans // 2).tolist()
+    sound = [[0] * 4]
+    if strides[0] < 3 and (spans % 2).all():
+        sound.append(halves * 2)
+    if strides[0] == 2 or (strides[0] == 1 and spans.tolist() == [2, 2]):
+        sound.append([half - 1 for half in halves] + halves)  # as TensorFlow pads
+    return None if pads in sound else f"pads = {pads}, which TIDL would misplace"
+
+
+def _conv_transpose(node: ir.Node) -> str | None:
+    pads, extra = attribute(node, "pads"), attribute(node, "output_padding", [0, 0])
+    if (
+        shape_of(node.outputs[0])[2:] == tuple(2 * size for size in shape_of(data(node))[2:])
+        and len(set(pads)) == 1
+    ):
+        return None
+    return f"pads = {pads}, output_padding = {extra}; allowed: even padding that doubles the size"
+
+
+def _max_pool(node: ir.Node) -> str | None:
+    kernel, strides, pads = (attribute(node, name) for name in ("kernel_shape", "strides", "pads"))
+    if kernel == strides == [1, 1]:
+        return _IDLE
+    if pads[2] < pads[0] or pads[3] < pads[1]:
+        return f"pads = {pads}, and TIDL would raise the bottom and right ones to the top and left"
+    if max(pads[:2]) > (kernel[0] - 1) // 2 or max(pads[2:]) > kernel[0] // 2:
+        return f"pads = {pads}, which TIDL would misplace"
+    return None
+
+
+def _average_pool(node: ir.Node) -> str | None:
+    kernel, strides = (np.array(attribute(node, name)) for name in ("kernel_shape", "strides"))
+    reach = (np.array(shape_of(node.outputs[0])[2:]) - 1) * strides + kernel
+    if not any(attribute(node, "pads")) and (reach <= shape_of(data(node))[2:]).all():
+        return None
+    return "its border windows are partial, and TIDL counts only the padding at the top and left"
+
+
+def _slice(node: ir.Node) -> str | None:
+    start, end = parameter(node, 1), parameter(node, 2)
+    is_wide = all(value is None or value.dtype == ir.DataType.INT64 for value in node.inputs[1:])
+    size = shape_of(data(node))[parameter(node, 3).item()]
+    if is_wide and abs(start.item()) <= size and (abs(end.item()) <= size or end.item() == _TO_THE_END):
+        return None
+    return f"starts = {start.tolist()}, ends = {end.tolist()}, which TIDL would misread"
+
+
+def _gemm(node: ir.Node) -> str | None:
+    rows = shape_of(data(node))[0]
+    return f"{rows} rows, for which TIDL would round before the bias and after it" if rows > 1 else None
+
+
+_CHECKS: dict[str, Callable[[ir.Node], str | None]] = {
+    "Softmax": _softmax,
+    "Clip": _clip,
+    "Resize": _resize,
+    "Conv": _conv,
+    "ConvTranspose": _conv_transpose,
+    "MaxPool": _max_pool,
+    "GlobalAveragePool": lambda node: _IDLE if shape_of(data(node))[2:] == (1, 1) else None,
+    "Squeeze": lambda node: "TIDL's import can fail on a Squeeze",
+    "AveragePool": _average_pool,
+    "Slice": _slice,
+    "Gemm": _gemm,
+}
