@@ -78,10 +78,21 @@ def probe(job: Table, link: Link) -> None:
 
 
 def compile_model(job: Table, link: Link) -> None:
+    job["options"].update({key: unwritable_file(text) for key, text in job["unwritable"].items()})
     session = open_session(job, link)
     for frame in link.frames():
         session.run(None, frame)
         link.reply({})
+
+
+def unwritable_file(text: str) -> str:
+    """TIDL overwrites its file of ranges after the first subgraph, and permissions do not stop root."""
+    import fcntl
+
+    file = os.memfd_create("edgekit", os.MFD_ALLOW_SEALING)
+    os.write(file, text.encode())
+    fcntl.fcntl(file, fcntl.F_ADD_SEALS, fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_GROW | fcntl.F_SEAL_WRITE)
+    return "/proc/{}/fd/{}".format(os.getpid(), file)
 
 
 def infer(job: Table, link: Link) -> None:
@@ -164,7 +175,7 @@ def read_events(path: str) -> List[Tuple[str, str, str, int, int]]:
 
 
 def trace(job: Table, link: Link) -> None:
-    """Reply to each frame with its layers' float traces, named by what follows the base name."""
+    """Reply to each frame with its layers' traces, named by what follows the base name."""
     import fcntl
 
     import numpy
@@ -180,6 +191,8 @@ def trace(job: Table, link: Link) -> None:
         for base, path, _ in own_files(bases) - earlier:
             if path.endswith("_float.bin"):
                 traces[path[len(base) :]] = numpy.fromfile(path, numpy.float32)
+            elif path.endswith("_00001x00001.y"):  # a global pool's floats are cut short
+                traces[path[len(base) :]] = numpy.fromfile(path, numpy.uint8)
             os.remove(path)
         link.reply({}, traces)
 
@@ -257,6 +270,8 @@ def main() -> int:
     link.source = os.fdopen(os.dup(0), "rb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.environ.update(TIDL_RT_ONNX_VARDIM="1", TIDL_RT_PERFSTATS="1")
+    if job["verb"] != "profile":  # without it the runtime hides its errors; with it, copies take longer
+        os.environ["TIDL_RT_DEBUG"] = "1"
     # An orderly exit closes the session. Otherwise it stays on the accelerator until a power cycle.
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
     try:

@@ -104,6 +104,8 @@ def _isolate(editor: Editor, network: Network, layer: Layer) -> None:
 
     if layer.kind is not Kind.CONV and layer.op != "BatchNormalization":
         clip = next(node for node in layer.nodes if op_of(node) in ("Relu", "Clip"))
-        editor.at(clip)
-        clip.replace_input_with(0, multiplier(data(clip)))
-    editor.extend(layer.nodes[-1].outputs[0], multiplier)
+        clipped = multiplier(batch_norm(editor.at(clip), data(clip), ones, 0 * ones, layer.bounds))
+        editor.replace(layer.nodes[-1].outputs[0], clipped)
+        editor.sweep()
+    else:
+        editor.extend(layer.nodes[-1].outputs[0], multiplier)

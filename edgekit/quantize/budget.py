@@ -9,10 +9,9 @@ from dataclasses import dataclass
 from edgekit.bundle import Array
 from edgekit.graph.nodes import is_listable, multiply_accumulates
 from edgekit.quantize.noise import NoiseModel
-from edgekit.targets import Sdk
 from edgekit.tidl.arithmetic import Precision
 from edgekit.tidl.layers import Kind, Layer, Network
-from edgekit.tidl.precision import NARROW, can_change_precision, spread
+from edgekit.tidl.precision import NARROW, can_change_precision, name_lists, spread
 
 
 @dataclass(frozen=True)
@@ -29,8 +28,11 @@ class Widening:
             tuple(name for name in dict.fromkeys(self.weights + other.weights) if name not in outputs),
         )
 
-    def precisions(self, network: Network, sdk: Sdk) -> dict[Layer, Precision]:
-        return spread(network, sdk, self.outputs, self.weights)
+    def spelt_out(self, network: Network) -> "Widening":
+        return Widening(*map(tuple, name_lists(network, self.precisions(network))))
+
+    def precisions(self, network: Network) -> dict[Layer, Precision]:
+        return spread(network, self.outputs, self.weights)
 
 
 def wide_share(network: Network, precisions: Mapping[Layer, Precision]) -> float:
@@ -39,9 +41,7 @@ def wide_share(network: Network, precisions: Mapping[Layer, Precision]) -> float
     return sum(map(_work, precisions)) / total if total else 0.0
 
 
-def spend(
-    network: Network, sdk: Sdk, noise: NoiseModel, logs: Array, budget: float, chosen: Widening
-) -> Widening:
+def spend(network: Network, noise: NoiseModel, logs: Array, budget: float, chosen: Widening) -> Widening:
     """Add to `chosen` greedily, by noise removed per unit of work, while the share stays within `budget`."""
     of_ranges, of_weights, _ = noise.evaluate(logs)
     inner: dict[Layer, float] = defaultdict(float)
@@ -50,11 +50,11 @@ def spend(
         (inner if term.is_bias else outer)[term.layer] += cost
     for weights, cost in zip(noise.weights, of_weights, strict=True):
         inner[weights.layer] += cost
-    allowed, current = budget * sum(map(_work, network.layers)), chosen.precisions(network, sdk)
+    allowed, current = budget * sum(map(_work, network.layers)), chosen.precisions(network)
 
     def merit(option: Widening) -> float:
         gain = cost = 0.0
-        for layer, precision in option.precisions(network, sdk).items():
+        for layer, precision in option.precisions(network).items():
             before = current.get(layer, NARROW)
             gain += inner[layer] * (precision.inner > before.inner) + outer[layer] * (
                 precision.output > before.output
@@ -74,7 +74,7 @@ def spend(
         dropped, taken = set(range(len(options))) - {index for _, index in ranked}, 0
         while ranked and taken < 4:  # merits change little from one choice to the next
             _, index = heapq.heappop(ranked)
-            trial = (chosen + options[index]).precisions(network, sdk)
+            trial = (chosen + options[index]).precisions(network)
             dropped.add(index)
             if sum(map(_work, trial)) <= max(allowed, spent):
                 chosen, current, taken = chosen + options[index], trial, taken + 1

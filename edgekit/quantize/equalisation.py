@@ -9,13 +9,13 @@ from edgekit.bundle import Array
 from edgekit.quantize.channels import Ties, connected_scales, tie_channels
 from edgekit.quantize.noise import NoiseModel, Range
 from edgekit.quantize.sensitivity import Profile
-from edgekit.tidl.arithmetic import is_calibrated, power_above
+from edgekit.tidl.arithmetic import power_above
 from edgekit.tidl.layers import Kind, Layer, Network
 
 _STEPS, _FURTHEST = 120, 9.0  # of Adam; and the largest |log s|
 _OFFSETS = np.arange(-8, 8) / 16  # octaves
-# The room that a grid should have, relative to the largest weight, bias and frame.
-_WEIGHT_ROOM, _BIAS_ROOM, _CALIBRATED_ROOM = 0.8, 0.9, 1.1
+# The room that a grid should have, relative to the largest weight and bias.
+_WEIGHT_ROOM, _BIAS_ROOM = 0.8, 0.9
 
 
 def ties_of(network: Network, profiles: Mapping[str, Profile], gated: Collection[Layer] = ()) -> Ties:
@@ -87,13 +87,8 @@ def fit_to_powers_of_two(
 
 def _needed(term: Range, scales: Array, profile: Profile) -> float:
     own = scales[term.variables]
-    if term.layer.kind in (Kind.TABLE, Kind.AVERAGE, Kind.INPUT) and is_calibrated(term.layer):
-        tops = (profile.peaks / own).max(1)
-        if term.layer.kind is Kind.INPUT:
-            return float(1.05 * tops.max()) or 1.0
-        # TIDL goes by the mean of the frames' peaks, so all headroom lies between that and twice it.
-        calibrated = tops.mean() * (1.25 if term.layer.op == "GlobalAveragePool" else 1)
-        return float(np.clip(_CALIBRATED_ROOM * tops.max(), 1.05 * calibrated, 1.8 * calibrated)) or 1.0
+    if term.layer.kind is Kind.INPUT:
+        return float(1.05 * (profile.peaks / own).max()) or 1.0
     return float((term.reach / own).max())
 
 

@@ -1,25 +1,26 @@
 """Fitting a network layer by layer, each on the quantized outputs of those before it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 
-from edgekit.bundle import Array, Feed
+from edgekit.bundle import Array
 from edgekit.graph.editor import Editor
 from edgekit.graph.nodes import op_of
 from edgekit.progress import tracked
 from edgekit.quantize.channels import channel_count, has_weights
 from edgekit.quantize.handoff import store
 from edgekit.quantize.propagation import Propagation
-from edgekit.quantize.ranges import choose_pin
+from edgekit.quantize.ranges import choose_pin, covering, table_range
 from edgekit.quantize.sensitivity import Profile, plain_profile
 from edgekit.quantize.weights import Goal, WeightFitter, round_multipliers
 from edgekit.shell import quoted
-from edgekit.tidl.arithmetic import Format, Precision, is_signed
-from edgekit.tidl.layers import Kind, Layer, Network
+from edgekit.tidl.arithmetic import Extremes, Format, Precision, is_calibrated, is_signed
+from edgekit.tidl.layers import Kind, Layer
 from edgekit.tidl.precision import NARROW, WIDE
+from edgekit.tidl.ranges import extremes_for, range_name
 
 
 @dataclass(frozen=True)
@@ -37,20 +38,24 @@ class Loss:
 
 
 class Fitter:
-    """The first `fitted` frames decide weights and pins. Those in `handed` decide what TIDL calibrates."""
+    """The first `fitted` frames of `flow` decide weights and ranges."""
 
     def __init__(
         self,
-        network: Network,
-        frames: Sequence[Feed],
+        flow: Propagation,
         fitted: int,
-        handed: Sequence[int],
         profiles: Mapping[str, Profile],
         precisions: Mapping[Layer, Precision],
     ) -> None:
-        self._network, self._fitted, self._profiles, self._precisions = network, fitted, profiles, precisions
-        self._editor, self._flow = Editor(network.model), Propagation(network, frames, handed)
-        self._weights = WeightFitter(self._flow, self._editor, fitted)
+        self._network, self._fitted, self._profiles, self._precisions = (
+            flow.network,
+            fitted,
+            profiles,
+            precisions,
+        )
+        self._editor, self._flow = Editor(flow.network.model), flow
+        self._weights = WeightFitter(flow, self._editor, fitted)
+        self.ranges: dict[str, Extremes] = {}  # of the layers that take no Clip
 
     @property
     def inserted(self) -> int:
@@ -75,7 +80,11 @@ class Fitter:
         samples = self._flow.run_in_float(layer, partial(self._weights.sample, layer) if is_fitted else None)
         of_weights = of_output = 0.0
         if layer.nodes and op_of(layer.nodes[-1]) == "Clip" and layer.pin is None:
-            layer, of_output = self._pin(layer, precision)
+            top, of_output = self._least_error(layer, precision)
+            layer = replace(layer, bounds=(-top * self._is_signed(layer) or 0.0, top))
+        elif is_calibrated(layer) and not self._flow.handed:
+            extremes = extremes_for(self._limit(layer, precision), signed=self._is_signed(layer))
+            self.ranges.setdefault(range_name(layer), extremes)  # an input may enter several subgraphs
         if is_fitted:
             goal = Goal(samples[: self._fitted], self._sensitivity(layer.output, coherent=True), precision)
             layer, of_weights = self._weights.fit(layer, goal)
@@ -84,7 +93,7 @@ class Fitter:
         elif layer.kind is Kind.PRELU:
             layer = round_multipliers(layer, precision.inner, finest=256.0)  # TIDL cuts slopes to 256ths
         store(self._editor, layer)
-        form = self._flow.run_fixed(layer, precision).output
+        form = self._flow.run_fixed(layer, precision, self.ranges.get(range_name(layer))).output
         is_exact = layer.kind in (Kind.MOVE, Kind.INDEX) or (layer.kind is Kind.INPUT and bool(layer.nodes))
         if not of_output and not is_exact:
             of_output = float(self._sensitivity(layer.output).sum()) / 12 / form.scale**2
@@ -113,11 +122,23 @@ class Fitter:
             return np.zeros(channel_count(self._network, tensor))
         return found.coherent_sensitivity if coherent else found.sensitivity
 
-    def _pin(self, layer: Layer, precision: Precision) -> tuple[Layer, float]:
-        signed = is_signed(layer, [self._flow.formats[name].signed for name in layer.inputs])
-        levels = Format(1.0, signed, precision.output).levels
+    def _is_signed(self, layer: Layer) -> bool:
+        sources = () if layer.kind is Kind.INPUT else layer.inputs
+        return is_signed(layer, [self._flow.formats[name].signed for name in sources])
+
+    def _limit(self, layer: Layer, precision: Precision) -> float:
+        if layer.kind is Kind.INPUT and layer.nodes:
+            return 256.0
+        if layer.kind is Kind.INPUT and layer.inputs[0] in self._network.inputs:
+            return covering(self._flow.reference[layer.output])
+        whole = table_range(layer, self._flow.formats[layer.inputs[0]]) if layer.kind is Kind.TABLE else None
+        return whole or self._least_error(layer, precision)[0]
+
+    def _least_error(self, layer: Layer, precision: Precision) -> tuple[float, float]:
+        levels = Format(1.0, self._is_signed(layer), precision.output).levels
         frames = self._flow.reference[layer.output][: self._fitted]
-        top, error = choose_pin(frames, self._profiles.get(layer.output) or plain_profile(frames), levels)
-        if precision.output > 8:
-            top *= 2  # 16 bits can afford room for larger values than were seen
-        return replace(layer, bounds=(-top if signed else 0.0, top)), error
+        profile = self._profiles.get(self._network.origin(layer.output)) or plain_profile(frames)
+        top, error = choose_pin(frames, profile, levels)
+        return top * (
+            2 if precision.output > 8 else 1
+        ), error  # 16 bits can afford room for more than was seen

@@ -69,10 +69,8 @@ def insert_gates(network: Network, layers: list[Layer]) -> None:
     editor = Editor(network.model)
     for layer in layers:
         x, ones = data(layer.node), np.ones(channel_count(network, layer.output))
-        flat = np.array(8 if layer.is_swish else 4, np.float32)
-        scaled = editor.add(
-            "Clip", batch_norm(editor.at(layer.node), x, ones, 0 * ones), np.array(-flat), flat
-        )
+        flat = 8 if layer.is_swish else 4
+        scaled = batch_norm(editor.at(layer.node), x, ones, 0 * ones, (-flat, flat))
         if layer.is_swish:
             layer.node.replace_input_with(0, scaled)
         else:

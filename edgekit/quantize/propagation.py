@@ -8,7 +8,7 @@ import numpy as np
 from edgekit.bundle import Array, Feed
 from edgekit.graph.session import in_parallel
 from edgekit.quantize.kernels import FloatLayer, integer_kernel
-from edgekit.tidl.arithmetic import FixedLayer, Format, Precision, fix, is_calibrated
+from edgekit.tidl.arithmetic import Extremes, FixedLayer, Format, Mode, Precision, fix, is_calibrated
 from edgekit.tidl.layers import Kind, Layer, Network
 from edgekit.tidl.passes import extremes_of
 
@@ -17,10 +17,12 @@ Sampler = Callable[[int, Array], Array]  # of a frame's index and a layer's resu
 
 
 class Propagation:
-    """Holds only the tensors that are still to be read. The frames in `handed` are those that TIDL gets."""
+    """Holds only the tensors that are still to be read. TIDL calibrates on those in `handed`, if on any."""
 
-    def __init__(self, network: Network, frames: Sequence[Feed], handed: Sequence[int]) -> None:
-        self.network, self._handed, self._count = network, handed, len(frames)
+    def __init__(
+        self, network: Network, frames: Sequence[Feed], mode: Mode, handed: Sequence[int] = ()
+    ) -> None:
+        self.network, self.handed, self._mode, self._count = network, handed, mode, len(frames)
         self.reference = {name: [frame[name] for frame in frames] for name in network.inputs}
         self.quantized = dict(self.reference)  # integers, or floats where `formats` has no entry
         self.formats: dict[str, Format] = {}
@@ -56,8 +58,8 @@ class Propagation:
         _keep(self.reference, layer, results)
         return [outputs[-1] for outputs in results]
 
-    def run_fixed(self, layer: Layer, precision: Precision) -> FixedLayer:
-        """Calibrates as TIDL does: on the float results, then on those in fixed point."""
+    def run_fixed(self, layer: Layer, precision: Precision, extremes: Extremes | None = None) -> FixedLayer:
+        """Without `extremes`, calibrates as TIDL does: on the float results, then on those in fixed point."""
         inputs: tuple[Format, ...] = ()
         if layer.kind is Kind.INPUT:
             operands = self._entering(layer)
@@ -70,15 +72,16 @@ class Propagation:
 
         def fixed_by(seen: PerFrame, scale: float = 1.0) -> FixedLayer:
             lows, highs = [float(v.min()) / scale for v in seen], [float(v.max()) / scale for v in seen]
-            return fix(layer, inputs, extremes_of(layer, lows, highs), precision)
+            return fix(layer, inputs, extremes_of(layer, lows, highs), precision, self._mode)
 
-        if is_calibrated(layer):
-            fixed = fixed_by([self.reference[layer.output][frame] for frame in self._handed])
+        calibrates = extremes is None and is_calibrated(layer)
+        if calibrates:
+            fixed = fixed_by([self.reference[layer.output][frame] for frame in self.handed])
         else:
-            fixed = fix(layer, inputs, precision=precision)
+            fixed = fix(layer, inputs, extremes or (0.0, 0.0), precision, self._mode)
         results = run(fixed)
-        if is_calibrated(layer) and layer.kind is not Kind.INPUT:
-            calibration = results[self._count :] or [results[frame] for frame in self._handed]
+        if calibrates:
+            calibration = results[self._count :] or [results[frame] for frame in self.handed]
             again = fixed_by([outputs[0] for outputs in calibration], fixed.output.scale)
             fixed, results = again, results if again.output == fixed.output else run(again)
         _keep(self.quantized, layer, results)
@@ -94,7 +97,7 @@ class Propagation:
         """TIDL calibrates every subgraph on float input, so a later one carries those frames twice."""
         frames = [self._real(layer, frame) for frame in range(self._count)]
         if layer in self._recalibrated:
-            frames += [[self.reference[layer.inputs[0]][frame]] for frame in self._handed]
+            frames += [[self.reference[layer.inputs[0]][frame]] for frame in self.handed]
         return frames
 
 

@@ -8,10 +8,27 @@ from edgekit.bundle import Array
 from edgekit.graph.session import in_parallel
 from edgekit.quantize.channels import by_channel
 from edgekit.quantize.sensitivity import Profile
-from edgekit.tidl.arithmetic import FAINTEST, power_above
+from edgekit.tidl.arithmetic import FAINTEST, Format, power_above
+from edgekit.tidl.layers import Layer
+from edgekit.tidl.tables import activate
 
 _CLIP_PENALTY = 2.0  # unseen frames clip more than seen ones, and peaks often carry the answer
 _TIGHTEST = 0.7  # of the reach
+
+
+def covering(frames: Sequence[Array]) -> float:
+    return power_above(max(float(abs(frame).max()) for frame in frames))
+
+
+def table_range(layer: Layer, source: Format) -> float | None:
+    """Room for whatever the table can give, where that costs little.
+
+    A score that was low on every calibration frame may yet be high. And some 16-bit tables wrap round.
+    """
+    if source.bits == 8 and not layer.is_squashing:
+        return None
+    top = covering([activate(layer, source.integers / source.scale) * (1 + 2**-15 * (source.bits > 8))])
+    return max(top, FAINTEST)
 
 
 def choose_pin(frames: Sequence[Array], profile: Profile, levels: int) -> tuple[float, float]:

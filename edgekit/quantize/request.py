@@ -8,7 +8,6 @@ from edgekit.errors import InputError
 from edgekit.graph.nodes import is_listable, name_of
 from edgekit.quantize.budget import Widening, wide_share
 from edgekit.recipe import CompileSettings
-from edgekit.targets import Sdk
 from edgekit.tidl.layers import Kind, Layer, Network
 
 
@@ -47,11 +46,11 @@ class WideRequest:
                 )
         return replace(self, outputs={name: known[name].output for name in self.layers})
 
-    def named(self, network: Network, sdk: Sdk) -> Widening:
+    def named(self, network: Network) -> Widening:
         known = by_name(network)
         names = [name if name in known else self.outputs[name] for name in self.layers]
         widening = Widening(tuple(dict.fromkeys(known[name].output for name in names if name in known)))
-        share = wide_share(network, widening.precisions(network, sdk))
+        share = wide_share(network, widening.precisions(network))
         if self.budget is not None and share > self.budget:
             raise InputError(
                 f"The layers named, and those that TIDL widens with them, do {share:.1%} of the work.",

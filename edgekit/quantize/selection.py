@@ -19,22 +19,19 @@ _OUTLIER, _UNEVEN = 8.0, 4.0  # ratios of the frames' peak values
 class Selection:
     fitted: list[int]
     held: list[int]
-    peaks: list[int]  # the frames with each input's largest value, which set TIDL's input scales
+    peaks: list[int]  # the frames with each input's largest value, which set the inputs' ranges
     warnings: list[str]
 
     def spaced(self, count: int) -> list[int]:
         """At most `count` of the fitted frames, from end to end, with the peaks among them."""
-        return self._with_peaks(self.fitted, count)
-
-    def handed(self, among: Sequence[int], count: int) -> list[int]:
-        """The frames for TIDL, which only sets the ranges that cannot be pinned: all, if they are few."""
-        if len(among) + len(self.held) <= count:
-            return sorted([*among, *self.held])
-        return self._with_peaks(among, count)
-
-    def _with_peaks(self, among: Sequence[int], count: int) -> list[int]:
-        others = [index for index in among if index not in self.peaks]
+        others = [index for index in self.fitted if index not in self.peaks]
         return sorted([*self.peaks, *spaced(others, max(count - len(self.peaks), 0))])
+
+    def handed(self, count: int) -> list[int]:
+        """The frames for TIDL's own calibration: all, if they are few."""
+        if len(self.fitted) + len(self.held) <= count:
+            return sorted([*self.fitted, *self.held])
+        return self.spaced(count)
 
 
 def select(frames: Sequence[Feed], names: Sequence[str], *, are_images: bool) -> Selection:

@@ -14,17 +14,20 @@ from edgekit.quantize.fitting import Fitter, Loss
 from edgekit.quantize.handoff import rescale
 from edgekit.quantize.memory import frames_that_fit
 from edgekit.quantize.noise import NoiseModel
+from edgekit.quantize.propagation import Propagation
 from edgekit.quantize.request import WideRequest, by_name, handles
 from edgekit.quantize.selection import Selection
 from edgekit.quantize.sensitivity import Profile, profile
+from edgekit.quantize.steering import steer
 from edgekit.quantize.untying import untie_sums
 from edgekit.rewrite.boundaries import align_branches
 from edgekit.targets import SDKS, Sdk
-from edgekit.tidl.arithmetic import Precision
+from edgekit.tidl.arithmetic import Mode, Precision
 from edgekit.tidl.layers import Layer, Network
 from edgekit.tidl.lowering import lower
 from edgekit.tidl.plan import plan_offload
-from edgekit.tidl.precision import everywhere
+from edgekit.tidl.precision import everywhere, needs_input_conversion
+from edgekit.tidl.ranges import Ranges, takes_ranges
 
 _MOST_MEASURED, _MOST_FITTED, _MOST_HANDED = 160, 36, 12  # frames
 _MOST_FOR_TIDL = 64  # its own calibration takes seconds per frame and iteration
@@ -42,7 +45,9 @@ class Equalised:
 
 @dataclass(frozen=True)
 class Quantized:
-    handed: list[int]  # the frames that TIDL must calibrate on
+    handed: list[int]  # the frames that TIDL gets
+    ranges: Ranges | None  # of the layers that no Clip pins; None where TIDL calibrates them
+    converts_inputs: bool
     widening: Widening
     losses: list[Loss]
     scales: dict[str, Array]  # what each tensor has been divided by, per channel; absent where that is 1
@@ -62,15 +67,21 @@ def quantize(
     measured = [*fitted, *(index for index in selection.spaced(_MOST_MEASURED) if index not in fitted)]
     plan = equalise(model, sdk, denied, frames.picked(measured), wide)
 
-    handed = selection.handed(fitted, _MOST_HANDED)
-    carried = [*fitted, *(index for index in handed if index not in fitted)]
+    is_pinned = takes_ranges(sdk)
+    peaks = [measured.index(index) for index in selection.peaks]
+    steered = [] if is_pinned else steer(plan.network, plan.profiles, peaks, _MOST_HANDED)
+    handed = [measured[position] for position in steered]
+    carried = list(dict.fromkeys([*fitted, *handed]))
     loaded = list(in_parallel(frames.__getitem__, carried))
-    positions = [carried.index(index) for index in handed]
-    fitter = Fitter(plan.network, loaded, len(fitted), positions, plan.profiles, plan.precisions)
+    mode = Mode(converts_inputs=needs_input_conversion(plan.network, plan.precisions))
+    flow = Propagation(plan.network, loaded, mode, [carried.index(index) for index in handed])
+    fitter = Fitter(flow, len(fitted), plan.profiles, plan.precisions)
     losses = fitter.run(handles(plan.network, accepted))
     return Quantized(
-        handed,
-        plan.widening,
+        handed or selection.peaks[:1],
+        fitter.ranges if is_pinned else None,
+        mode.converts_inputs,
+        plan.widening.spelt_out(_lowered(model, sdk, denied)),
         losses,
         plan.scales,
         len(plan.network.layers) - layers_before + fitter.inserted,
@@ -85,10 +96,19 @@ def hand_over(
     """`--method tidl`: the model stays in float, for TIDL to calibrate."""
     align_branches(model, sdk, denied)
     network = _lowered(model, sdk, denied)
-    widening = wide.checked(network).named(network, sdk)
-    precisions = everywhere(network) if wide.whole_model else widening.precisions(network, sdk)
-    handed = selection.handed(selection.fitted, _MOST_FOR_TIDL)
-    return Quantized(handed, widening, [], {}, 0, len(precisions), wide_share(network, precisions))
+    widening = wide.checked(network).named(network)
+    precisions = everywhere(network) if wide.whole_model else widening.precisions(network)
+    return Quantized(
+        selection.handed(_MOST_FOR_TIDL),
+        None,
+        needs_input_conversion(network, precisions),
+        widening.spelt_out(network),
+        [],
+        {},
+        0,
+        len(precisions),
+        wide_share(network, precisions),
+    )
 
 
 def equalise(
@@ -115,11 +135,11 @@ def equalise(
     align_branches(model, sdk, denied)
 
     network = lowered()
-    scales, widening = _choose_scales(network, sdk, profiles, wide)
+    scales, widening = _choose_scales(network, profiles, wide)
     rescale(network, scales)
     profiles = {name: found.rescaled(scales[name]) for name, found in profiles.items() if name in scales}
     network = lowered()
-    precisions = everywhere(network) if wide.whole_model else widening.precisions(network, sdk)
+    precisions = everywhere(network) if wide.whole_model else widening.precisions(network)
     for earlier in arranged:
         scales = {name: values * earlier.get(name, 1) for name, values in scales.items()}
     changed = {
@@ -131,14 +151,14 @@ def equalise(
 
 
 def _choose_scales(
-    network: Network, sdk: Sdk, profiles: Mapping[str, Profile], wide: WideRequest
+    network: Network, profiles: Mapping[str, Profile], wide: WideRequest
 ) -> tuple[dict[str, Array], Widening]:
-    ties, widening = equalisation.ties_of(network, profiles), wide.named(network, sdk)
-    noise = NoiseModel(network, profiles, ties, widening.precisions(network, sdk))
+    ties, widening = equalisation.ties_of(network, profiles), wide.named(network)
+    noise = NoiseModel(network, profiles, ties, widening.precisions(network))
     logs = equalisation.minimise(noise, ties)
     for part in _BUDGET_ROUNDS if wide.budget else ():
-        widening = spend(network, sdk, noise, logs, part * (wide.budget or 0), widening)
-        noise = NoiseModel(network, profiles, ties, widening.precisions(network, sdk))
+        widening = spend(network, noise, logs, part * (wide.budget or 0), widening)
+        noise = NoiseModel(network, profiles, ties, widening.precisions(network))
         logs = equalisation.minimise(noise, ties, logs)
     scales = equalisation.fit_to_powers_of_two(noise, ties, logs, profiles, network)
     return ties.scales(equalisation.snap_multipliers(network, ties, scales)), widening

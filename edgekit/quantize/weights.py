@@ -100,9 +100,8 @@ class WeightFitter:
     def _insert(self, divider: Layer) -> None:
         reader, weights = divider.node, divider.weights  # it has no node of its own yet
         assert weights is not None
-        scaled = batch_norm(self._editor.at(reader), data(reader), weights, 0 * weights)
-        edges = (np.array(edge, np.float32) for edge in divider.bounds)
-        reader.replace_input_with(0, self._editor.add("Clip", scaled, *edges))
+        scaled = batch_norm(self._editor.at(reader), data(reader), weights, 0 * weights, divider.bounds)
+        reader.replace_input_with(0, scaled)
         self.inserted += 1
 
 

@@ -101,11 +101,13 @@ class Session:
 
 
 @contextmanager
-def on_emulator(bundle: Bundle, toolchain: Toolchain) -> Iterator[Session]:
+def on_emulator(bundle: Bundle, toolchain: Toolchain, *, optimized: bool = False) -> Iterator[Session]:
     with toolchain.workspace() as space:
         space.put(bundle)
         session = Session(space.runner, bundle.manifest, cpu=False, timeout=EMULATOR_SECONDS)
-        with session.loaded(str(space.folder), {"options": {"tidl_tools_path": str(space.tools)}}):
+        level = "ORT_ENABLE_ALL" if optimized else "ORT_DISABLE_ALL"
+        job = {"options": {"tidl_tools_path": str(space.tools)}, "optimization": level}
+        with session.loaded(str(space.folder), job):
             yield session
 
 

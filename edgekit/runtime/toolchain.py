@@ -1,27 +1,22 @@
-"""TI's tools, wherever they are: find them, and compile with them."""
+"""TI's tools, wherever they are: find them, and open a workspace there."""
 
 import re
-import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 from typing import Self
 
-from edgekit.bundle import Bundle, Feed
-from edgekit.errors import CheckFailed, EdgekitError, EnvironmentFault
-from edgekit.hosts.base import Host, TimedOut
-from edgekit.progress import tracked
+from edgekit.bundle import Bundle
+from edgekit.errors import EnvironmentFault
+from edgekit.hosts.base import Host
 from edgekit.runtime.checks import require
 from edgekit.runtime.installation import Installation, reach
 from edgekit.runtime.payload import accelerator_files
-from edgekit.runtime.runner import ACCELERATOR, COMPILER, Runner
+from edgekit.runtime.runner import Runner
 from edgekit.runtime.toolchain_checks import examine
 from edgekit.targets import Sdk
-from edgekit.tidl.logs import failures_in
-from edgekit.tidl.options import PROTOTXT
 
-_DIAGNOSTICS = ("artifacts/tempDir/*paramDebug.csv", "artifacts/tempDir/*layer_info.txt")
 _FOLDER_SECONDS = 120
 # TI's tools pass paths to a shell unquoted, through short buffers, so only plain ones will do.
 _PLAIN_PATH = re.compile(r"[\w/.-]{1,100}", re.ASCII)
@@ -89,31 +84,6 @@ class Toolchain:
             with replace(self.installation, tools=str(tools)).runner() as runner:
                 yield Workspace(self.host, runner, folder, tools)
 
-    def compile(
-        self,
-        model: Path,
-        frames: Sequence[Feed],
-        options: Mapping[str, str],
-        artifacts: Path,
-        logs: Path,
-        timeout: float,
-    ) -> None:
-        """Fill `artifacts` and `logs`. The frames are as `model` takes them."""
-        with self.workspace() as space:
-            self.host.put(model, str(space.folder / "model.onnx"))
-            if PROTOTXT in options:  # it lies beside the model
-                options = {**options, PROTOTXT: str(space.folder / "model.prototxt")}
-                self.host.put(model.with_suffix(".prototxt"), options[PROTOTXT])
-            try:
-                _run_compiler(space, frames, options, timeout)
-            except EdgekitError as error:
-                kept = _keep(space.runner.process.log)
-                raise type(error)(error.cause, f"{error.remedy} The compiler's log is {kept}") from error
-            space.fetch("artifacts/*", artifacts)
-            for pattern in _DIAGNOSTICS:
-                space.fetch(pattern, logs)
-            (logs / "compile.log").write_text(space.runner.process.log, encoding="utf-8")
-
     @contextmanager
     def _folder(self) -> Iterator[PurePosixPath]:
         command = ["setsid", "--wait", "sh", "-c", _HOLD_FOLDER, "edgekit", self.installation.tools]
@@ -147,37 +117,3 @@ def find_toolchain(
         require(found.checks, "The toolchain")
         versions = {f"toolchain_{key}": value for key, value in found.versions.items()}
         return Toolchain(found.installation, versions, connection.pop_all())
-
-
-def _run_compiler(
-    space: Workspace, frames: Sequence[Feed], options: Mapping[str, str], timeout: float
-) -> None:
-    # TIDL writes its files on run number `calibration_frames`, and never if there are fewer.
-    ours = {"tidl_tools_path": str(space.tools), "advanced_options:calibration_frames": str(len(frames))}
-    job = {"verb": "compile", "provider": COMPILER, "folder": str(space.folder), "model": "model.onnx"}
-    try:
-        with space.runner.process.limit(timeout):
-            session = space.runner.ask({**job, "artifacts": "artifacts", "options": {**options, **ours}})
-            accelerated = bool({ACCELERATOR, COMPILER} & set(session.fields["providers"]))
-            for frame in tracked(frames if accelerated else (), "Compiling with TIDL", len(frames)):
-                space.runner.ask({}, frame)
-            space.runner.finish()
-    except TimedOut as error:
-        raise EnvironmentFault(
-            f"TI's compiler did not finish within {timeout:g} s and was stopped.",
-            "Raise `timeout` under [compile] in edgekit.toml, or use fewer frames.",
-        ) from error
-    failures = "; ".join(failures_in(space.runner.process.log)[:3])
-    remedy = "Check that the tools are of the release given to --sdk."
-    if not accelerated:
-        raise CheckFailed(f"TI's compiler fell back to the CPU: {failures or 'it gave no reason'}", remedy)
-    if failures:
-        raise CheckFailed(f"TI's compiler reported a failure: {failures}", remedy)
-    if not space.files("artifacts/*.bin"):
-        raise CheckFailed("TI's compiler ended normally but wrote no .bin file.", remedy)
-
-
-def _keep(log: str) -> str:
-    with tempfile.NamedTemporaryFile(prefix="edgekit-compile-", suffix=".log", delete=False) as file:
-        file.write(log.encode())
-    return file.name

@@ -19,6 +19,7 @@ from edgekit.evaluate.comparison import Comparison
 from edgekit.graph.load import load_model
 from edgekit.graph.nodes import name_of, spec_of
 from edgekit.graph.save import save, save_for_tidl
+from edgekit.graph.simplification import steadied
 from edgekit.progress import announce
 from edgekit.quantize.request import WideRequest
 from edgekit.quantize.selection import Selection, select
@@ -29,6 +30,7 @@ from edgekit.report.results.eval import OutputResult
 from edgekit.report.results.offload import offload_of
 from edgekit.rewrite.driver import rewrite_warnings
 from edgekit.runtime.application import write_application
+from edgekit.runtime.compilation import compile_with
 from edgekit.runtime.toolchain import Toolchain
 from edgekit.staging import hash_files
 from edgekit.targets import find_sdk
@@ -39,6 +41,8 @@ from edgekit.tidl.faults import faults_of
 from edgekit.tidl.importer import Imported, import_model
 from edgekit.tidl.meta_arch import MetaArch
 from edgekit.tidl.params import write_params
+from edgekit.tidl.plan import denied_types, denies_by_name
+from edgekit.tidl.ranges import Ranges
 from edgekit.tidl.user_options import UserOptions
 from edgekit.tidl.verification import verify_folder
 from edgekit.workflows.confirmation import confirm
@@ -95,20 +99,23 @@ def build(recipe: Recipe, origin: Origin, data: Path, folder: Path, tools: Toolc
     done = handing(prepared.model, sdk, prepared.denied, feeds, selection, wide)
     plan = prepared.plan(sdk)
     lists = {
-        keys.DENY_LIST: plan.denied,
+        keys.DENY_LIST: plan.denied if denies_by_name(sdk) else (),
+        keys.DENIED_TYPES: denied_types(prepared.model, sdk, prepared.denied),
         keys.WIDE_OUTPUTS: done.widening.outputs,
         keys.WIDE_WEIGHTS: done.widening.weights,
     }
-    options = keys.compile_options(settings.method, settings.bits, len(done.handed), lists)
+    options = keys.compile_options(
+        settings.method, settings.bits, len(done.handed), lists, converts_inputs=done.converts_inputs
+    )
     write_npz(folder / bundle.SCALES, [{name: scales.astype("f4") for name, scales in done.scales.items()}])
-    save_for_tidl(prepared.model, folder / bundle.MODEL)
+    save_for_tidl(steadied(prepared.model, is_whole=not plan.on_arm), folder / bundle.MODEL)
     if source.meta:
         options |= source.meta.options
         (folder / bundle.PROTOTXT).write_bytes(source.meta.text.encode())
 
     calibration = feeds.picked(done.handed)
     manifest = replace(manifest, options=passed.over(options), offload=offload_of(plan))
-    manifest, imported, doubts = _predict(manifest, calibration, folder, source.meta)
+    manifest, imported, doubts = _predict(manifest, calibration, done.ranges, folder, source.meta)
     if unsimulated := passed.unsimulated(options):
         manifest = replace(manifest, approximate=manifest.approximate | {"*": unsimulated})
         doubts.append(f"{unsimulated}.")
@@ -116,7 +123,9 @@ def build(recipe: Recipe, origin: Origin, data: Path, folder: Path, tools: Toolc
     overfull = list(capacity_warnings(plan, sdk))
     for warning in overfull if tools else ():  # now too, since a failed compile has no result to hold it
         announce(warning)
-    _finish(manifest, tools, calibration, folder, settings.timeout)
+    if tools:
+        compile_with(tools, folder, calibration, manifest.options, imported.pins, settings.timeout)
+    _finish(manifest, folder)
     checks, real = (
         confirm(folder, tools, source.model, imported, plan, settings.min_offload) if tools else ((), plan)
     )
@@ -149,12 +158,16 @@ def build(recipe: Recipe, origin: Origin, data: Path, folder: Path, tools: Toolc
 
 
 def _predict(
-    manifest: Manifest, calibration: Sequence[Feed], folder: Path, meta: MetaArch | None
+    manifest: Manifest,
+    calibration: Sequence[Feed],
+    ranges: Ranges | None,
+    folder: Path,
+    meta: MetaArch | None,
 ) -> tuple[Manifest, Imported, list[str]]:
     """Write sim.onnx from the very file that TIDL gets."""
     model, sdk = load_model(folder / bundle.MODEL), find_sdk(manifest.sdk)
     options = meta.simulated(model, manifest.options) if meta else manifest.options
-    imported = import_model(model, options, calibration, sdk)
+    imported = import_model(model, options, calibration, sdk, ranges)
     plan = meta.offload(model, sdk, imported.plan) if meta else imported.plan
     decoded = meta.approximations(model) if meta else {}
     save(prediction.simulation(imported, manifest.adapters), folder / bundle.SIM)
@@ -190,16 +203,11 @@ def _expected_error(
     ), comparison
 
 
-def _finish(
-    manifest: Manifest, tools: Toolchain | None, calibration: Sequence[Feed], folder: Path, timeout: float
-) -> None:
-    if tools is not None:
-        paths = (folder / bundle.ARTIFACTS, folder / bundle.LOGS)
-        tools.compile(folder / bundle.MODEL, calibration, manifest.options, *paths, timeout)
+def _finish(manifest: Manifest, folder: Path) -> None:
     write_params(manifest, folder)
     write_application(manifest, folder)
     replace(manifest, files=hash_files(folder)).write(folder)
-    if tools is not None and (faults := verify_folder(folder)[1].faults):
+    if manifest.compiled and (faults := verify_folder(folder)[1].faults):
         raise CheckFailed(
             f"TI's compiler ended normally, but its result is unusable ({faults[0].code}): "
             f"{faults[0].message}",

@@ -19,8 +19,9 @@ from edgekit.graph.recovery import recover
 from edgekit.graph.repeats import merge_repeats
 from edgekit.progress import announce
 from edgekit.recipe import CompileSettings
-from edgekit.rewrite.boundaries import shield_patterns
+from edgekit.rewrite.boundaries import shield_patterns, spell_out_functions
 from edgekit.rewrite.driver import Rewrite, choose_rules, rewrite
+from edgekit.rewrite.fences import fence
 from edgekit.targets import Sdk, find_sdk
 from edgekit.tidl.foreign_format import describe
 from edgekit.tidl.meta_arch import MetaArch, read_meta_arch
@@ -28,6 +29,10 @@ from edgekit.tidl.operators import refusal
 from edgekit.tidl.placement import place, require_resolved_reshapes
 from edgekit.tidl.plan import Plan, leaving, plan_offload
 from edgekit.workflows.origin import Origin
+
+
+class NothingOffloaded(CheckFailed):
+    """No node of the model can run on the accelerator."""
 
 
 @dataclass(frozen=True)
@@ -116,11 +121,14 @@ def prepare(
             "fault of edgekit.",
         )
     model, rewrites = rewrite(model, sdk, rules, pixels, settings.keep_on_arm)
+    merge_repeats(model, settings.keep_on_arm)
     model = without_outputs(model, heads)
     kept = [node for node in model.graph if {node.name, node.op_type} & {*settings.keep_on_arm}]
     placer = source.meta.place if source.meta else place
     denied = placer(model, sdk, dict.fromkeys(kept, "kept there by --keep-on-arm"))
+    spell_out_functions(model, denied)
     shield_patterns(model, sdk, denied)
+    fence(model, denied)
     return Prepared(model, denied, rewrites, untouched, source.meta, notes)
 
 
@@ -162,7 +170,7 @@ def require_share(plan: Plan, least: float) -> None:
         if plan.subgraphs
         else "No part of the model"
     )
-    raise CheckFailed(
+    raise (CheckFailed if plan.subgraphs else NothingOffloaded)(
         f"{amount} can run on the accelerator ({reasons}).",
         "`edgekit inspect` gives the reason for each node. TIDL needs float32 tensors and its own "
         "set of operators.",

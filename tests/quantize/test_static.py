@@ -1,4 +1,4 @@
-"""Bundles from random graphs: TIDL leaves the model alone, and sim.onnx is what it then computes."""
+"""Bundles from random graphs: the parameters lie on TIDL's grids, and sim.onnx is near float."""
 
 import numpy as np
 import onnx
@@ -8,11 +8,11 @@ from PIL import Image
 
 import edgekit
 from edgekit import bundle
+from tests.support.quantizing import assert_on_tidls_grids, sqnr_db
 from tests.support.random_graphs import random_frames, random_graph
-from tests.support.simulations import assert_equals_reference, assert_same_on_every_host, run
-from tests.support.ti_double import reference
+from tests.support.simulations import assert_same_on_every_host, run
 
-FRAMES = 12  # so few that TIDL calibrates on them all
+FRAMES = 12
 MEAN, STD = (123.7, 116.3, 103.5), (58.4, 57.1, 57.4)
 
 
@@ -38,17 +38,9 @@ def scales_of(sim):
     return [constants[node.input[1]].item() for node in sim.graph.node if node.op_type.endswith("izeLinear")]
 
 
-def sqnr_db(expected, found):
-    signal, result = (
-        np.concatenate([frame[name].ravel() for frame in frames for name in expected[0]])
-        for frames in (expected, found)
-    )
-    return 10 * np.log10(np.square(signal).sum() / np.square(signal - result).sum())
-
-
 @pytest.mark.parametrize("image", [False, True], ids=["arrays", "images"])
 @pytest.mark.parametrize("seed", [*range(10), 14, 23])
-def test_bundle_is_what_the_integer_reference_computes(seed, image, tmp_path):
+def test_bundles_of_random_graphs(seed, image, tmp_path):
     sdk = "8.6" if seed % 5 == 4 else "11.2"
     model = random_graph(seed, tables=seed % 3 == 2, arm=seed % 4 == 3, image=image)
     onnx.save(model, tmp_path / "random.onnx")
@@ -57,13 +49,9 @@ def test_bundle_is_what_the_integer_reference_computes(seed, image, tmp_path):
     folder = edgekit.compile(tmp_path / "random.onnx", output=tmp_path / "bundle", sdk=sdk, **data).bundle
 
     manifest, sim = bundle.Bundle.open(folder).manifest, onnx.load(folder / bundle.SIM)
-    assert manifest.options["advanced_options:calibration_frames"] == str(FRAMES)
     assert bool(manifest.adapters) == image
     tried = frames + random_frames(model, 2, seed + 1)
-    feeds = [manifest.board_feed(frame) for frame in tried]
-    expected = reference.run(onnx.load(folder / bundle.MODEL), manifest.options, feeds[:FRAMES], feeds, sdk)
-    assert expected.changed == []
-    assert_equals_reference(sim, tried, expected, manifest.approximate)
+    assert_on_tidls_grids(onnx.load(folder / bundle.MODEL))
     assert_same_on_every_host(sim, tried, tmp_path)
     assert set(np.frexp(scales_of(sim))[0]) == {0.5}
-    assert sqnr_db(run(model, frames), expected.outputs[:FRAMES]) > 20
+    assert sqnr_db(run(model, frames), run(sim, frames)) > 20

@@ -11,7 +11,8 @@ import onnx
 import pytest
 
 import edgekit
-from edgekit.bundle import ARTIFACTS, LOGS, MODEL, SIM, Bundle, PixelAdapter
+from edgekit.bundle import LOGS, MODEL, SIM, Bundle, PixelAdapter
+from edgekit.runtime import compilation
 from edgekit.runtime.inference import on_board, on_emulator
 from edgekit.runtime.toolchain import find_toolchain
 from edgekit.staging import hash_files
@@ -48,7 +49,7 @@ def compile_with(make_bundle):
         model = onnx.shape_inference.infer_shapes(onnx.parser.parse_model(SUM_OF_CHANNELS))
         onnx.save(model, folder / MODEL)
         frames = [{"x": pixels} for pixels in PIXELS]
-        tools.compile(folder / MODEL, frames, OPTIONS, folder / ARTIFACTS, folder / LOGS, timeout)
+        compilation.compile_with(tools, folder, frames, OPTIONS, None, timeout)
         outputs = (replace(manifest.outputs[0], shape=(1, 1, 8, 8)),)
         changes = {"compiled": True, "outputs": outputs, "adapters": {"x": ADAPTER}}
         replace(manifest, files=hash_files(folder), **changes).write(folder)

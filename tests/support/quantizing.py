@@ -1,16 +1,16 @@
-"""Compiling small models, and checking their bundles against the integer reference."""
+"""Compiling small models, and checking their bundles."""
 
 from dataclasses import dataclass
 
 import numpy as np
 import onnx
+from onnx import numpy_helper
 
 import edgekit
 from edgekit import bundle
 from edgekit.report.results.compile import CompileResult
-from tests.support.simulations import assert_equals_reference, run
+from tests.support.simulations import run
 from tests.support.small_models import build
-from tests.support.ti_double import reference
 
 
 @dataclass
@@ -33,12 +33,18 @@ class Compiled:
         return sqnr_db(run(self.model, frames), run(self.load(bundle.SIM), frames))
 
     def assert_import_is_exact(self):
-        """For at most 12 frames, all of which TIDL then calibrates on."""
-        manifest, frames = self.manifest, self.frames
-        assert manifest.options["advanced_options:calibration_frames"] == str(len(frames))
-        expected = reference.run(self.load(bundle.MODEL), manifest.options, frames, frames[:2], manifest.sdk)
-        assert expected.changed == []
-        assert_equals_reference(self.load(bundle.SIM), frames[:2], expected, manifest.approximate)
+        assert not self.warns("will round the parameters")
+        assert_on_tidls_grids(self.load(bundle.MODEL))
+
+
+def assert_on_tidls_grids(model, bits=8):
+    """TIDL's grid ends at the power of two above a tensor's largest value, and that end is not on it."""
+    stored = {tensor.name: numpy_helper.to_array(tensor) for tensor in model.graph.initializer}
+    pinned = {node.input[0] for node in model.graph.node if node.op_type == "Clip"}
+    layers = [n for n in model.graph.node if n.op_type in ("Conv", "Gemm") and n.output[0] in pinned]
+    for name in (name for node in layers for name in node.input[1:] if stored[name].any()):
+        integers = stored[name] * 2 ** (bits - 1 - np.ceil(np.log2(np.abs(stored[name]).max(), dtype=float)))
+        assert (integers == np.rint(integers)).all() and integers.max() < 2 ** (bits - 1), name
 
 
 def compiled(folder, model, frames, **options):

@@ -3,7 +3,6 @@ import random
 import re
 import shutil
 from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -114,8 +113,8 @@ def test_each_damage_has_its_code(damage, expected, tmp_path):
 
 def write_described_io(path, size, shape):
     """By the double's writer, for a float input x and output y."""
-    graph = SimpleNamespace(shape=lambda _: shape, element_type=lambda _: 1)
-    path.write_bytes(io_bin({"inputs": ["x"], "outputs": ["y"]}, graph, SimpleNamespace(io_size=size)))
+    ends = {"shapes": dict.fromkeys("xy", shape), "types": dict.fromkeys("xy", 1)}
+    path.write_bytes(io_bin({"inputs": ["x"], "outputs": ["y"], **ends}, size))
 
 
 @pytest.mark.parametrize("sdk", RELEASES)
