@@ -1,12 +1,12 @@
-"""A double of TI's onnxruntime, for tests. It shares no code with edgekit, so each checks the other.
+"""A double of TI's onnxruntime, for tests: its protocol, its files and its ways to fail.
 
-`install` layers it over a stock onnxruntime; `reference.run` gives its arithmetic alone.
-Not modelled: outlier clipping, bias calibration, per-channel scales, detection layers and QDQ import.
+`install` layers it over a stock onnxruntime. It has no arithmetic of its own; see `importing`.
 """
 
 import json
 import shlex
 import shutil
+import sys
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -75,7 +75,7 @@ def install(folder: Path, python: str, sdk: str = "11.2", fault: str | None = No
     skipped = shutil.ignore_patterns("__pycache__")
     shutil.copytree(Path(__file__).parent, site / "ti_double", ignore=skipped, dirs_exist_ok=True)
     (site / "onnxruntime.py").write_text(SHIM)
-    (site / "settings.json").write_text(json.dumps({"sdk": sdk, "fault": fault}))
+    (site / "settings.json").write_text(json.dumps({"sdk": sdk, "fault": fault, "importer": sys.executable}))
     (site / "deviations.json").write_text(json.dumps(asdict(Deviations(**deviations))))
 
     double.tools.mkdir(exist_ok=True)

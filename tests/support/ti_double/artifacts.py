@@ -1,10 +1,7 @@
 """TI's files. Headers and sizes look real; the body of net.bin is the double's own."""
 
-import io
 import json
 import struct
-
-import numpy as np
 
 from .traces import listed_layers
 
@@ -26,74 +23,54 @@ IO_LAYOUTS = {
 IO_TYPES = {2: 0, 1: 6, 7: 8}  # ONNX's uint8, float and int64
 
 
-def net_bin(net, steps, options, bits, planned):
-    arrays = {}
-
-    def set_aside(value):
-        key = str(len(arrays))
-        raw = isinstance(value, bytes)
-        arrays[key] = np.frombuffer(value, np.uint8) if raw else value
-        return {"$array": key, "raw": raw}
-
-    text = json.dumps({"net": net, "steps": steps}, default=set_aside)
-    body = io.BytesIO()
-    np.savez(body, json=np.frombuffer(text.encode(), np.uint8), **arrays)
-    start = options.release.overhead - PLAN
-    end = start + body.getbuffer().nbytes
+def net_bin(net, program, options, release, planned):
+    """`program` is the whole model in ONNX, which the first subgraph's file carries."""
+    body = json.dumps(net).encode() + b"\n" + program
+    start = release.overhead - PLAN
     head = bytearray(start)
     fields = {
-        0: options.release.net_version,
+        0: release.net_version,
         8: len(net["layers"]) + len(net["outputs"]),
-        12: bits // 8,
-        32: 3 if options.power_of_two else 2,
-        36: options.flags,
-        64: end if planned else 0,
+        12: int(options.get("tensor_bits", 8)) // 8,
+        32: 3 if options.get("advanced_options:quantization_scale_type") == "1" else 2,
+        64: start + len(body) if planned else 0,
         HEADER: start,
-        HEADER + 4: end,
     }
     for offset, value in fields.items():
         struct.pack_into("<i", head, offset, value)
-    return bytes(head) + body.getvalue() + bytes(PLAN)
+    return bytes(head) + body + bytes(PLAN)
 
 
 def read_net_bin(data):
-    """The net and, in the first subgraph's file, the steps of the whole model."""
-    start, end = struct.unpack_from("<2i", data, HEADER)
-    arrays = np.load(io.BytesIO(data[start:end]), allow_pickle=False)
-
-    def restore(item):
-        if "$array" not in item:
-            return item
-        return arrays[item["$array"]].tobytes() if item["raw"] else arrays[item["$array"]]
-
-    content = json.loads(arrays["json"].tobytes(), object_hook=restore)
-    return content["net"], content["steps"]
+    [start] = struct.unpack_from("<i", data, HEADER)
+    net, _, program = data[start:-PLAN].partition(b"\n")
+    return json.loads(net), program
 
 
-def io_bin(net, graph, release):
-    data = bytearray(release.io_size)
+def io_bin(net, size):
+    data = bytearray(size)
     struct.pack_into("<2i", data, 0, len(net["inputs"]), len(net["outputs"]))
     for names, (*integers, scale, label) in zip(
-        (net["inputs"], net["outputs"]), IO_LAYOUTS[len(data)], strict=True
+        (net["inputs"], net["outputs"]), IO_LAYOUTS[size], strict=True
     ):
         for place, name in enumerate(names):
-            sizes = [*reversed(graph.shape(name)), 1, 1, 1, 1][:4]
-            for offset, value in zip(integers, [*sizes, IO_TYPES[graph.element_type(name)]], strict=True):
+            sizes = [*reversed(net["shapes"][name]), 1, 1, 1, 1][:4]
+            for offset, value in zip(integers, [*sizes, IO_TYPES[net["types"][name]]], strict=True):
                 struct.pack_into("<i", data, offset + 4 * place, value)
             struct.pack_into("<f", data, scale + 4 * place, 1)
             struct.pack_into("511s", data, label + 512 * place, name.encode())
     return bytes(data)
 
 
-def allowed_nodes(groups):
-    return _lines([len(groups), *(number for group in groups for number in (len(group), *group))])
+def allowed_nodes(nets):
+    return _lines([len(nets), *(number for net in nets for number in (len(net["nodes"]), *net["nodes"]))])
 
 
-def metadata(node_count, names, nets):
+def metadata(node_count, nets):
     lines = [f"numGraphNodes={node_count}"]
-    for number, (name, net) in enumerate(zip(names, nets, strict=True)):
+    for number, net in enumerate(nets):
         fields = {
-            "subGraphName": name,
+            "subGraphName": net["name"],
             "numInputs": len(net["inputs"]),
             "numOutputs": len(net["outputs"]),
             "inputIdx": ",".join(map(str, range(len(net["inputs"])))),
@@ -110,13 +87,28 @@ def layer_info(net):
     return _lines([*lines, *(f"{len(labels) + k} 0 {labels[0]} " for k in range(len(net["outputs"])))])
 
 
-def param_debug(net, roundings):
-    """Only the layer, the largest error and the scale are filled in."""
-    header = "LayerId , meanDifference, maxDifference, " + "unused, " * 7 + "Scale"
-    tensors = [name for _, name in listed_layers(net)]
-    indices = (tensors.index(net["layers"][item.layer]["outputs"][0]) for item in roundings)
-    rows = zip(indices, roundings, strict=True)
-    return _lines([header, *(f"{index},0,{item.error:f},{'0,' * 7}{item.scale:f}" for index, item in rows)])
+def param_debug(net):
+    """Only the layer and the largest error are filled in."""
+    errors = ((index, layer and layer["error"]) for index, (_, layer) in enumerate(listed_layers(net)))
+    rows = (f"{index},0,{error:f},{'0,' * 7}1" for index, error in errors if error is not None)
+    return _lines(["LayerId , meanDifference, maxDifference, " + "unused, " * 7 + "Scale", *rows])
+
+
+def ranges(nets):
+    def block(label, kind, extremes=(0, 255)):
+        name = json.dumps(label, ensure_ascii=False)
+        ends = "min: {} max: {}".format(*extremes)
+        return f'layers {{ layer_name: {name} layer_type: "TIDL_{kind}Layer" outputs {{ {ends} }} }}'
+
+    blocks = []
+    for net in nets:
+        blocks += [block(name, "Data") for name in net["inputs"]]
+        for layer in net["layers"]:
+            blocks.append(
+                block(layer["label"], "DataConvert" if layer["converts"] else "BatchNorm", layer["extremes"])
+            )
+        blocks += [block(name, kind) for kind in ("DataConvert", "Data") for name in net["outputs"]]
+    return _lines([f"num_layers: {len(blocks)}", *blocks])
 
 
 def _lines(items):

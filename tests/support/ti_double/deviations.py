@@ -14,6 +14,7 @@ class Deviations:
     untraced: list[str] = field(default_factory=list)  # layers that write no trace; "*" for all
     fixed_trace_base: bool = False  # ignore trace_base_name, as releases up to 11_02_04 do
     parameter_log: bool = True
+    lists_layers: bool = True  # in the file of ranges
 
 
 def requested():

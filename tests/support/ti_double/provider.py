@@ -14,7 +14,14 @@ def patch(onnxruntime, folder):
     settings = json.loads((folder / "site" / "settings.json").read_text())
     stock_providers = onnxruntime.get_available_providers()
 
-    class InferenceSession(onnxruntime.InferenceSession):
+    stock_session = onnxruntime.InferenceSession
+
+    def stock(program):
+        plain = onnxruntime.SessionOptions()
+        plain.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        return stock_session(program, plain, providers=[CPU])
+
+    class InferenceSession(stock_session):
         def __init__(self, path_or_bytes, sess_options=None, providers=None, provider_options=None, **kwargs):
             super().__init__(path_or_bytes, sess_options, providers=[CPU], **kwargs)
             self._tidl, self._runs, self._key = None, 0, uuid.uuid4().hex
@@ -32,7 +39,7 @@ def patch(onnxruntime, folder):
                 if provider == COMPILE:
                     self._tidl = Compilation(path_or_bytes, options, self._record, **settings)
                 else:
-                    self._tidl = Inference(options, **settings)
+                    self._tidl = Inference(options, stock, settings["sdk"], settings["fault"])
             except Rejected as error:
                 print(f"EP Error {error} when using {providers}")
                 print(f"Falling back to {[CPU]} and retrying.")

@@ -1,5 +1,6 @@
 """What TI's providers do when a session is made and run, faults included."""
 
+import json
 import os
 import resource
 import signal
@@ -7,14 +8,13 @@ import struct
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 
 from . import artifacts
 from .deviations import requested
-from .execute import real_outputs, run_layers, run_model
-from .options import Options
 from .releases import RELEASES
 from .traces import write_traces
 
@@ -37,12 +37,8 @@ def _folder(options, key):
 
 
 class Compilation:
-    def __init__(self, model, given, record, sdk, fault):
-        import onnx  # a board has none
-
-        from .compiler import Compiler
-
-        tools, self.folder = _folder(given, "tidl_tools_path"), _folder(given, "artifacts_folder")
+    def __init__(self, model, options, record, sdk, fault, importer):
+        tools, self.folder = _folder(options, "tidl_tools_path"), _folder(options, "artifacts_folder")
         libraries = os.environ.get("LD_LIBRARY_PATH", "").split(":")
         for library in ("tidl_model_import_onnx.so", "libvx_tidl_rt.so"):
             if not any(Path(folder, library).exists() for folder in libraries):
@@ -51,50 +47,21 @@ class Compilation:
             raise Rejected(
                 "artifacts_folder not empty" if sdk.startswith("8.") else "artifacts_folder is not empty"
             )
-        try:
-            self.options = Options(given, sdk)
-        except ValueError as error:
-            raise Rejected(error) from error
-        self.record, self.fault, self.benchmark = record, fault, {}
+        if options.get("tensor_bits", "8") not in ("8", "16", "32"):
+            raise Rejected(f"unsupported tensor_bits {options['tensor_bits']}")
+        self.model, self.options, self.sdk, self.importer = model, options, sdk, importer
+        self.record, self.fault, self.benchmark, self.frames = record, fault, {}, []
         self.planned = fault != "no_memory_plan" and (tools / "ti_cnnperfsim.out").exists()
-        model = onnx.load_from_string(model) if isinstance(model, bytes) else onnx.load(model)
-        self.compiler = Compiler(model, self.options)
-        nets, groups, total = self.compiler.float_nets, self.compiler.groups, len(self.compiler.graph.nodes)
-        self.names = [self._name(number, net) for number, net in enumerate(nets)]
-
         self.temporary = self.folder / "tempDir"
         self.temporary.mkdir()
-        (self.temporary / "runtimes_visualization.svg").write_text("<svg/>\n")
-        (self.folder / "allowedNode.txt").write_text(artifacts.allowed_nodes(groups))
-        (self.folder / "onnxrtMetaData.txt").write_text(artifacts.metadata(total, self.names, nets))
         log("Network not identified as Object Detection network")
-        log(
-            f"Final number of subgraphs created are : {len(groups)}, "
-            f"- Offloaded Nodes - {sum(map(len, groups))}, Total Nodes - {total} "
-        )
-
-    def _name(self, number, net):
-        if self.options.release.number < (10, 0):
-            return "".join(net["outputs"]).replace("/", "_")
-        return f"{self.options.network_name or self.compiler.graph.name or 'subgraph'}_{number}".replace(
-            "/", "_"
-        )
 
     def run(self, frame, floats):
-        compiler = self.compiler
-        if len(compiler.frames) < self.options.frames:
-            compiler.add_frame(frame)
-            for number, net in enumerate(compiler.float_nets):
-                with (self.temporary / f"{self.names[number]}_calib_raw_data.bin").open("ab") as raw:
-                    raw.writelines(
-                        compiler.frames[-1][name].astype(np.float32).tobytes() for name in net["inputs"]
-                    )
-                if len(compiler.frames) == 1:
-                    self._write(self.temporary, number, net, bits=32, planned=False)
-            if len(compiler.frames) == self.options.frames:
-                self._misbehave()
-                self._finish()
-        return {name: np.zeros_like(y) for name, y in floats.items()} if self.options.bits == 32 else floats
+        self.frames.append(frame)
+        if len(self.frames) == int(self.options.get("advanced_options:calibration_frames", 20)):
+            self._misbehave()
+            self._finish(*self._import())
+        return floats
 
     def _misbehave(self):
         if self.fault == "crash":
@@ -105,31 +72,53 @@ class Compilation:
             self.record(child=child.pid)
             child.wait()
 
-    def _finish(self):
-        for number, (net, roundings) in enumerate(self.compiler.finish()):
-            for folder in (self.temporary, self.folder):
-                self._write(folder, number, net, self.options.bits, self.planned and self.options.bits != 32)
-            stem = f"{self.temporary / self.names[number]}_tidl_net.bin"
+    def _import(self):
+        """In the tests' own Python, which has edgekit."""
+        folder, site = self.temporary, str(Path(__file__).parents[1])
+        (folder / "options.json").write_text(json.dumps(self.options))
+        np.savez(
+            folder / "frames.npz", *(np.stack([f[name] for f in self.frames]) for name in self.frames[0])
+        )
+        start = (
+            f"import sys; sys.path.append({site!r}); import ti_double.importing as i; i.main(*sys.argv[1:])"
+        )
+        files = [self.model, folder / "options.json", folder / "frames.npz"]
+        subprocess.run([self.importer, "-I", "-c", start, *files, self.sdk, folder], check=True)
+        found = json.loads((folder / "nets.json").read_text())
+        return found["nodes"], found["nets"], (folder / "program.onnx").read_bytes()
+
+    def _finish(self, total, nets, program):
+        release = RELEASES[self.sdk]
+        for number, net in enumerate(nets):
+            old_name = "".join(net["outputs"]).replace("/", "_")
+            net["name"] = old_name if release.number < (10, 0) else f"subgraph_{number}"
+            body = artifacts.net_bin(net, b"" if number else program, self.options, release, self.planned)
+            (self.folder / f"{net['name']}_tidl_net.bin").write_bytes(body)
+            (self.folder / f"{net['name']}_tidl_io_1.bin").write_bytes(artifacts.io_bin(net, release.io_size))
+            stem = f"{self.temporary / net['name']}_tidl_net.bin"
             Path(f"{stem}.layer_info.txt").write_text(artifacts.layer_info(net))
             if requested().parameter_log:
-                Path(f"{stem}_paramDebug.csv").write_text(artifacts.param_debug(net, roundings))
+                Path(f"{stem}_paramDebug.csv").write_text(artifacts.param_debug(net))
             log(
                 "Subgraph Compiled Successfully"
                 if self.planned
                 else "WARNING: Skipping Performance Simulation"
             )
-
-    def _write(self, folder, number, net, bits, planned):
-        steps = self.compiler.steps if number == 0 else None
-        stem = folder / self.names[number]
-        Path(f"{stem}_tidl_net.bin").write_bytes(artifacts.net_bin(net, steps, self.options, bits, planned))
-        Path(f"{stem}_tidl_io_1.bin").write_bytes(
-            artifacts.io_bin(net, self.compiler.graph, self.options.release)
+        (self.folder / "allowedNode.txt").write_text(artifacts.allowed_nodes(nets))
+        (self.folder / "onnxrtMetaData.txt").write_text(artifacts.metadata(total, nets))
+        offloaded = sum(len(net["nodes"]) for net in nets)
+        log(
+            f"Final number of subgraphs created are : {len(nets)}, - Offloaded Nodes - {offloaded}, Total Nodes - {total} "
         )
+        if (
+            ranges := self.options.get("advanced_options:quant_params_proto_path")
+        ) and requested().lists_layers:
+            with suppress(PermissionError):  # TIDL too goes on where it cannot write
+                Path(ranges).write_text(artifacts.ranges(nets))
 
 
 class Inference:
-    def __init__(self, options, sdk, fault):
+    def __init__(self, options, stock, sdk, fault):
         folder = _folder(options, "artifacts_folder")
         self.release, self.fault, self.options = RELEASES[sdk], fault, options
         self.names, self.benchmark, self.broken = [], {}, fault == "vx_error"
@@ -139,7 +128,8 @@ class Inference:
         lines = (folder / "onnxrtMetaData.txt").read_text().splitlines()
         self.names = [line.partition("=")[2] for line in lines if ":subGraphName=" in line]
         log("     0.1 s:  VX_ZONE_ERROR:Enabled")
-        self.files = [self._load(folder, name) for name in self.names]
+        self.nets, programs = zip(*(self._load(folder, name) for name in self.names), strict=True)
+        self.program = stock(programs[0])
 
     def _load(self, folder, name):
         net, description = folder / f"{name}_tidl_net.bin", folder / f"{name}_tidl_io_1.bin"
@@ -154,37 +144,34 @@ class Inference:
         if version != self.release.net_version:
             log(f"Network version - 0x{version:08X}, Expected version - 0x{self.release.net_version:08X}")
             self.broken = True
-        net, steps = artifacts.read_net_bin(data)
-        self.broken |= plan == 0 and "scales" in net  # a float net needs no plan
-        return net, steps
+        self.broken |= plan == 0
+        return artifacts.read_net_bin(data)
 
     def run(self, frame, floats):
         if self.fault == "silent_board":
             time.sleep(HANG_SECONDS)
         self.benchmark = {f"ddr:{way}_{end}": 0 for way in ("read", "write") for end in ("start", "end")}
         self.benchmark["ts:run_start"] = time.monotonic_ns()
-        tensors = run_model(self.files[0][1], self._run_subgraph, frame) if self.names else floats
+        tensors = self._run_program(frame) if self.names else floats
         self.benchmark["ts:run_end"] = time.monotonic_ns()
         keeps_rank = os.environ.get("TIDL_RT_ONNX_VARDIM", str(int(self.release.number >= (11, 2)))) == "1"
         if self.names and not keeps_rank and self.release.number >= (9, 0):
-            for name in (name for net, _ in self.files for name in net["outputs"]):
+            for name in (name for net in self.nets for name in net["outputs"]):
                 first, *rest = tensors[name].shape
                 tensors[name] = tensors[name].reshape(first, *[1] * (5 - len(rest)), *rest)
         return tensors
 
-    def _run_subgraph(self, number, tensors):
-        def stamp(*events):
-            for event in events:
-                self.benchmark[f"ts:subgraph_{self.names[number]}_{event}"] = time.monotonic_ns()
-
-        stamp("copy_in_start", "copy_in_end", "proc_start")
-        net = self.files[number][0]
-        layers = run_layers(net, tensors)
-        write_traces(net, layers, self.names[number], self.options, self.release.number)
-        results = real_outputs(net, layers)
-        stamp("proc_end", "copy_out_start", "copy_out_end")
+    def _run_program(self, frame):
+        names = [output.name for output in self.program.get_outputs()]
+        tensors = dict(zip(names, self.program.run(names, frame), strict=True))
+        for net in self.nets:
+            for event in (
+                f"{span}_{end}" for span in ("copy_in", "proc", "copy_out") for end in ("start", "end")
+            ):
+                self.benchmark[f"ts:subgraph_{net['name']}_{event}"] = time.monotonic_ns()
+            write_traces(net, tensors, self.options, self.release.number)
         if self.broken:
             log("     0.2 s:  VX_ZONE_ERROR:[vxVerifyGraph:2109] Graph verify failed")
         if self.broken or self.fault == "zeros":
-            return {name: np.zeros_like(y) for name, y in results.items()}
-        return results
+            return {name: np.zeros_like(y) for name, y in tensors.items()}
+        return tensors

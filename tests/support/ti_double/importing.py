@@ -1,0 +1,97 @@
+"""The double's import.
+
+Its partition and arithmetic are edgekit's own, with the deviations that a test asks for. So it cannot show
+that edgekit is right about TIDL: the results recorded from TI's emulator do that.
+"""
+
+import json
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+from edgekit.graph.load import load_model
+from edgekit.graph.nodes import name_of, spec_of
+from edgekit.targets import find_sdk
+from edgekit.tidl import options as keys
+from edgekit.tidl import prediction
+from edgekit.tidl.importer import import_model
+from edgekit.tidl.layers import Kind
+from edgekit.tidl.plan import entering, leaving
+from edgekit.tidl.precision import tidl_name
+from edgekit.tidl.ranges import CONVERTED, read_entries
+
+from .deviations import requested
+
+
+def main(path, options, frames, sdk, result):
+    model, options, deviations = load_model(Path(path)), json.loads(Path(options).read_text()), requested()
+    refused = [node.name for node in model.graph if node.op_type in deviations.refused]
+    options[keys.DENY_LIST] = ",".join([*keys.names_in(options, keys.DENY_LIST), *refused])
+    with np.load(frames) as stacks:
+        arrays = zip(*stacks.values(), strict=True)
+        frames = [dict(zip(map(name_of, model.graph.inputs), frame, strict=True)) for frame in arrays]
+    imported = import_model(model, options, frames, find_sdk(sdk), _given(options))
+    errors = prediction.parameter_errors(imported)
+    for layer in map(imported.network.producers.get, deviations.moved_weights):
+        weights = imported.fixed[layer].weights
+        moved = weights.integers.copy()
+        moved.flat[0] -= np.sign(moved.flat[0]) or 1
+        imported.fixed[layer] = replace(imported.fixed[layer], weights=replace(weights, integers=moved))
+        errors[layer.output] = 1 / weights.scale
+    nets = [_net(imported, nodes, errors) for nodes in imported.plan.subgraphs]
+    Path(result, "nets.json").write_text(json.dumps({"nodes": len(model.graph), "nets": nets}))
+    onnx.save(_program(imported, deviations), Path(result, "program.onnx"))
+
+
+def _given(options):
+    path = Path(options.get(keys.RANGES, ""))
+    if not path.is_file():
+        return None
+    entries = read_entries(path.read_text())
+    conversions = {entry.name: entry.extremes for entry in entries if "Convert" in entry.kind}
+    return conversions | {e.name.removesuffix(CONVERTED): e.extremes for e in entries if "Data" not in e.kind}
+
+
+def _net(imported, nodes, errors):
+    network = imported.network
+    layers = next(group for group in network.subgraphs if group[-1].node in nodes)
+    ends = [*entering(nodes), *leaving(nodes)]
+    return {
+        "nodes": [list(network.model.graph).index(node) for node in nodes],
+        "inputs": list(map(name_of, entering(nodes))),
+        "outputs": list(map(name_of, leaving(nodes))),
+        "shapes": {value.name: spec_of(value).shape for value in ends},
+        "types": {value.name: int(value.dtype) for value in ends},
+        "layers": [
+            {
+                "label": tidl_name(network, layer) if name == layer.output else name,
+                "tensor": name,
+                "converts": layer.kind is Kind.INPUT,
+                "extremes": imported.ranges.get(layer, (0, 0)),
+                "scale": imported.fixed[layer].output.scale,
+                "dtype": imported.fixed[layer].output.dtype.name,
+                "error": errors.get(name),
+            }
+            for layer in layers
+            for name in layer.outputs
+        ],
+    }
+
+
+def _program(imported, deviations):
+    """The whole model, with every layer's result among its outputs."""
+    program = prediction.simulation(imported, {})
+    graph = program.graph
+    for name, steps in (dict.fromkeys(deviations.floors, -0.5) | deviations.offsets).items():
+        step = 1 / imported.fixed[imported.network.producers[name]].output.scale
+        place, node = next((k, n) for k, n in enumerate(graph.node) if n.output[0] == f"{name}/quantized")
+        graph.initializer.append(numpy_helper.from_array(np.float32(steps * step), f"{name}/by"))
+        straying = helper.make_node("Add", [node.input[0], f"{name}/by"], [f"{name}/strayed"])
+        node.input[0] = straying.output[0]
+        graph.node.insert(place, straying)
+    inner = {name for layer in imported.fixed for name in layer.outputs} - set(imported.network.outputs)
+    graph.output.extend(map(helper.make_empty_tensor_value_info, sorted(inner)))
+    return program
