@@ -13,6 +13,7 @@ from edgekit.errors import CheckFailed, EdgekitError, EnvironmentFault, InputErr
 if TYPE_CHECKING:
     from edgekit.workflows.accept import AcceptResult, accept
     from edgekit.workflows.compile import CompileResult, compile
+    from edgekit.workflows.conform import ConformResult, conform
     from edgekit.workflows.demo import DemoResult, demo
     from edgekit.workflows.deploy import DeployResult, deploy
     from edgekit.workflows.doctor import DoctorResult, doctor
@@ -29,6 +30,7 @@ __all__ = [
     "AcceptResult",
     "CheckFailed",
     "CompileResult",
+    "ConformResult",
     "DemoResult",
     "DeployResult",
     "DoctorResult",
@@ -45,6 +47,7 @@ __all__ = [
     "VerifyResult",
     "accept",
     "compile",
+    "conform",
     "demo",
     "deploy",
     "doctor",

@@ -3,20 +3,34 @@
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import TypeVar
 
 T = TypeVar("T")
 
+_is_quiet = ContextVar("is_quiet", default=False)
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """For the steps of a longer job that has its own bar."""
+    token = _is_quiet.set(True)
+    try:
+        yield
+    finally:
+        _is_quiet.reset(token)
+
 
 def announce(text: str) -> None:
     """Say what the user should know before long work, and not only after it."""
-    print(text, file=sys.stderr, flush=True)
+    if not _is_quiet.get():
+        print(text, file=sys.stderr, flush=True)
 
 
 @contextmanager
 def progress(label: str, total: float | None) -> Iterator[Callable[[float], None]]:
     """Yield a function that advances the bar. Without a total, the bar pulses."""
-    if not sys.stderr.isatty():
+    if _is_quiet.get() or not sys.stderr.isatty():
         yield lambda amount: None
         return
     from rich.console import Console

@@ -8,6 +8,7 @@ import click
 from edgekit.cli import (
     accept,
     compile,
+    conform,
     demo,
     deploy,
     doctor,
@@ -38,6 +39,7 @@ cli = click.Group(
         pack.command,
         optimize.command,
         doctor.command,
+        conform.command,
         profile.command,
     ],
     help="Get a model onto TI's TDA4VM with its accuracy intact, and prove it.",

@@ -1,0 +1,1 @@
+"""Small random graphs that hold edgekit's predictions against TI's tools."""

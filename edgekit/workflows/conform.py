@@ -1,0 +1,99 @@
+"""The conformance suite: do these TI tools do what edgekit predicts?"""
+
+import itertools
+import tempfile
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from edgekit.conformance.cases import Case, generate
+from edgekit.conformance.shrinking import shrink
+from edgekit.errors import EnvironmentFault, InputError
+from edgekit.progress import progress, quietly
+from edgekit.recipe import PathLike, load_recipe, override
+from edgekit.report.results.conform import ConformResult, Disagreement
+from edgekit.runtime.toolchain import Toolchain, find_toolchain
+from edgekit.targets import find_sdk
+from edgekit.workflows.preparation import NothingOffloaded
+from edgekit.workflows.trial import Failure, trial
+
+__all__ = ["ConformResult", "conform"]
+
+
+def conform(
+    count: int = 100,
+    seed: int = 0,
+    output: PathLike | None = None,
+    *,
+    sdk: str | None = None,
+    toolchain: PathLike | None = None,
+    toolchain_python: PathLike | None = None,
+    accept_host_key: bool = False,
+    config: PathLike | None = None,
+) -> ConformResult:
+    """Compile `count` generated graphs, from `seed` on. Each that disagrees is reduced, and kept in `output`."""
+    if count < 1 or seed < 0:
+        raise InputError(
+            f"--count is {count} and --seed is {seed}.", "Give a count from 1, and a seed from 0."
+        )
+    settings = override(
+        load_recipe(config).compile, sdk=sdk, toolchain=toolchain, toolchain_python=toolchain_python
+    )
+    target = find_sdk(settings.sdk)
+    found = find_toolchain(
+        settings.toolchain, settings.toolchain_python, target, accept_host_key=accept_host_key
+    )
+    if found is None:
+        raise EnvironmentFault("TI's tools were not found.", "Give --toolchain; `edgekit doctor` says how.")
+    disagreements, agreed, seeds = list[Disagreement](), 0, itertools.count(seed)
+    with found as tools, progress("Trying graphs", count) as advance, quietly():
+        suite = _Suite(tools, target.name, Path(output or "conformance").absolute())
+        while agreed + len(disagreements) < count:
+            case = generate(next(seeds))
+            with suppress(NothingOffloaded):
+                if failure := suite.run(case):
+                    disagreements.append(suite.reduced(case, failure))
+                agreed += failure is None
+                advance(1)
+    return ConformResult(
+        ok=not disagreements,
+        sdk=target.name,
+        first_seed=seed,
+        last_seed=case.seed,
+        agreed=agreed,
+        skipped=case.seed + 1 - seed - count,
+        disagreements=tuple(disagreements),
+    )
+
+
+@dataclass(frozen=True)
+class _Suite:
+    tools: Toolchain
+    sdk: str
+    output: Path
+
+    def run(self, case: Case) -> Failure | None:
+        with tempfile.TemporaryDirectory() as scratch:
+            return trial(case, Path(scratch), self.tools, self.sdk)
+
+    def reduced(self, case: Case, failure: Failure) -> Disagreement:
+        seen = [failure]
+
+        def fails(smaller: Case) -> bool:
+            with suppress(NothingOffloaded):
+                if (found := self.run(smaller)) and found.code == failure.code:
+                    seen.append(found)
+                    return True
+            return False
+
+        least = shrink(case, fails)
+        self.output.mkdir(parents=True, exist_ok=True)
+        folder = Path(tempfile.mkdtemp(prefix=f"seed-{case.seed}-", dir=self.output))
+        least.write(folder)
+        return Disagreement(
+            seed=case.seed,
+            code=failure.code,
+            message=seen[-1].message,
+            operators=least.operators,
+            folder=folder,
+        )

@@ -1,0 +1,118 @@
+"""Record what TI's emulator gives for conformance cases, for tests/conformance to replay without it.
+
+    python scripts/record_conformance.py TIDL_TOOLS PYTHON RELEASE
+
+A record holds the very model, options and ranges that TIDL got, so it outlives changes to the quantizer.
+"""
+
+import argparse
+import io
+import itertools
+import json
+import lzma
+import sys
+import tarfile
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+
+sys.path.insert(0, str(Path(__file__).parents[1]))
+
+from edgekit import bundle
+from edgekit.conformance.cases import generate
+from edgekit.evaluate.emulation import Emulation
+from edgekit.progress import quietly
+from edgekit.quantize import static
+from edgekit.runtime.inference import on_emulator
+from edgekit.runtime.toolchain import find_toolchain
+from edgekit.runtime.traces import tracing
+from edgekit.targets import find_sdk
+from edgekit.tidl.artifacts import METADATA, read_metadata
+from edgekit.tidl.layers import Kind
+from edgekit.workflows import building
+from edgekit.workflows.preparation import NothingOffloaded
+from edgekit.workflows.trial import trial
+from tests.support.records import RECORDS, digest, seeded_frame
+
+LARGEST = 24_000  # bytes of a record, compressed
+CALIBRATED = 8  # every so many seeds, TIDL calibrates the ranges as old releases must
+
+
+def record(seed, tools, sdk, folder):
+    """The record's files by name."""
+    with (
+        mock.patch.object(building, "import_model", wraps=building.import_model) as importing,
+        mock.patch.object(building, "confirm", wraps=building.confirm) as confirming,
+        mock.patch.object(static, "takes_ranges", return_value=bool(seed % CALIBRATED)),
+    ):
+        if failure := trial(generate(seed), folder, tools, sdk.name):
+            sys.exit(f"Seed {seed}: {failure.message}")
+    _, options, calibration, _, ranges = importing.call_args.args
+    imported, made = confirming.call_args.args[3], bundle.Bundle.open(folder / "bundle")
+    manifest, network = made.manifest, imported.network
+    frame = seeded_frame(seed, [network.tensors[name] for name in network.inputs])
+    outputs, traces = emulate(made, tools, imported, frame)
+    in_float = [name for name in outputs if network.producers[name].kind is Kind.ARM]
+    arrays = {f"trace:{name}": traces[name] for name in manifest.approximate}
+    arrays |= {
+        f"output:{name}": outputs[name] for name in (*in_float, *outputs.keys() & manifest.approximate)
+    }
+    for name in () if ranges is not None else network.inputs:
+        arrays[f"frames:{name}"] = np.stack([feed[name] for feed in calibration])
+    facts = {
+        "seed": seed,
+        "options": options,
+        "ranges": ranges,
+        "subgraphs": [sorted(names) for names in manifest.subgraphs],  # which TI's artifacts confirmed
+        "digests": {
+            name: digest(values) for name, values in outputs.items() if f"output:{name}" not in arrays
+        },
+    }
+    np.savez(stored := io.BytesIO(), **arrays)
+    return {
+        "model.onnx": (made.path / bundle.MODEL).read_bytes(),
+        "arrays.npz": stored.getvalue(),
+        "facts.json": json.dumps(facts).encode(),
+    }
+
+
+def emulate(made, tools, imported, frame):
+    """`frame` is as the accelerator takes it."""
+    emulation = Emulation(made, imported, read_metadata(made.path / bundle.ARTIFACTS / METADATA), None)
+    with mock.patch.object(bundle.Manifest, "board_feed", return_value=frame):
+        with on_emulator(made, tools) as session:
+            outputs = session.run(frame).outputs
+        if not made.manifest.approximate:
+            return outputs, {}
+        with tracing(made, tools) as run:
+            return outputs, emulation.in_simulation(run(frame).files)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    for name in ("tools", "python", "release"):
+        parser.add_argument(name)
+    parser.add_argument("--count", type=int, default=300)
+    arguments = parser.parse_args()
+    sdk, left = find_sdk(arguments.release), arguments.count
+    with (
+        find_toolchain(arguments.tools, arguments.python, sdk) as tools,
+        tarfile.open(RECORDS / f"{sdk.tools_tag}.tar.xz", "w:xz") as archive,
+        quietly(),
+    ):
+        for seed in itertools.takewhile(lambda _: left, itertools.count()):
+            with tempfile.TemporaryDirectory() as scratch, suppress(NothingOffloaded):
+                files = record(seed, tools, sdk, Path(scratch))
+                if len(lzma.compress(b"".join(files.values()))) <= LARGEST:
+                    left -= 1
+                    for name, content in files.items():
+                        member = tarfile.TarInfo(f"{seed}/{name}")
+                        member.size = len(content)
+                        archive.addfile(member, io.BytesIO(content))
+
+
+if __name__ == "__main__":
+    main()
