@@ -191,8 +191,6 @@ def trace(job: Table, link: Link) -> None:
         for base, path, _ in own_files(bases) - earlier:
             if path.endswith("_float.bin"):
                 traces[path[len(base) :]] = numpy.fromfile(path, numpy.float32)
-            elif path.endswith("_00001x00001.y"):  # a global pool's floats are cut short
-                traces[path[len(base) :]] = numpy.fromfile(path, numpy.uint8)
             os.remove(path)
         link.reply({}, traces)
 

@@ -103,7 +103,9 @@ def main():
         tarfile.open(RECORDS / f"{sdk.tools_tag}.tar.xz", "w:xz") as archive,
         quietly(),
     ):
-        for seed in itertools.takewhile(lambda _: left, itertools.count()):
+        seeds = itertools.count()
+        while left:
+            seed = next(seeds)
             with tempfile.TemporaryDirectory() as scratch, suppress(NothingOffloaded):
                 files = record(seed, tools, sdk, Path(scratch))
                 if len(lzma.compress(b"".join(files.values()))) <= LARGEST:

@@ -4,10 +4,12 @@ import click
 
 import edgekit
 from edgekit.cli.common import PATH, Verb
+from edgekit.cli.options import toolchain_options
 
 
 @click.command("demo", cls=Verb)
 @click.argument("folder", type=PATH, required=False, metavar="[DIR]")
+@toolchain_options
 def command(**options: Any) -> object:
     """Quantize and evaluate a small model, offline.
 

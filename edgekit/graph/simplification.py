@@ -5,6 +5,7 @@ the nodes anew, and no order of a branching graph survives that. So the file mus
 """
 
 import tempfile
+from collections import Counter
 from copy import deepcopy
 from pathlib import Path
 
@@ -13,14 +14,14 @@ import onnx_ir as ir
 import onnxruntime as ort
 
 from edgekit.graph.editor import Editor
-from edgekit.graph.nodes import constant, only_consumer
+from edgekit.graph.nodes import constant, name_of, only_consumer, variables
 
 FUNCTIONS = ("HardSwish", "Mish")
 _MOST_POOLED = 8  # values in a constant that 1.15 always replaces by a pooled one
 
 
 def steadied(model: ir.Model, *, is_whole: bool) -> ir.Model:
-    """A plain chain that is offloaded whole has only one order, and so needs nothing unless it would change."""
+    """A plain chain that is offloaded whole has only one order, so needs nothing unless it would change."""
     graph = model.graph
     is_chain = all(only_consumer(value) for value in (*graph.inputs, *(n.outputs[0] for n in graph[:-1])))
     is_plain = len(graph.inputs) == 1 and is_chain and all(node.op_type != "Transpose" for node in graph)
@@ -30,14 +31,18 @@ def steadied(model: ir.Model, *, is_whole: bool) -> ir.Model:
 
 def _with_open_constants(model: ir.Model) -> ir.Model:
     """A copy whose small constants are also optional inputs, which onnxruntime may not touch or fold."""
-    model, pool = model.clone(), dict[object, ir.Value]()
-    for value in model.graph.initializers.values():
-        if (values := constant(value)) is not None and values.size <= _MOST_POOLED:
-            # It warns of each such input, so equal ones become one.
-            value.replace_all_uses_with(
-                pool.setdefault((values.dtype, values.shape, values.tobytes()), value)
-            )
-    Editor(model).sweep()
+    model, pool, twins = model.clone(), dict[object, ir.Value](), Counter[object]()
+    editor = Editor(model)
+    for node in model.graph:
+        twins[work := (node.op_type, *variables(node))] += 1
+        for index, value in enumerate(node.inputs):
+            if value and (values := constant(value)) is not None and values.size <= _MOST_POOLED:
+                # It warns of each such input, so equal ones become one, unless that would make nodes equal.
+                key = (values.dtype, values.shape, values.tobytes(), twins[work])
+                if key not in pool:
+                    pool[key] = editor.constant(values, name_of(value)) if value in pool.values() else value
+                node.replace_input_with(index, pool[key])
+    editor.sweep()
     model.graph.inputs.extend(value for value in pool.values() if value.uses())
     return model
 

@@ -9,13 +9,17 @@ from edgekit.bundle import Array
 from edgekit.quantize.channels import Ties, connected_scales, tie_channels
 from edgekit.quantize.noise import NoiseModel, Range
 from edgekit.quantize.sensitivity import Profile
-from edgekit.tidl.arithmetic import power_above
+from edgekit.targets import Sdk
+from edgekit.tidl.arithmetic import is_calibrated, power_above
 from edgekit.tidl.layers import Kind, Layer, Network
+from edgekit.tidl.lowering import merges_clip
+from edgekit.tidl.ranges import takes_ranges
 
 _STEPS, _FURTHEST = 120, 9.0  # of Adam; and the largest |log s|
 _OFFSETS = np.arange(-8, 8) / 16  # octaves
 # The room that a grid should have, relative to the largest weight and bias.
 _WEIGHT_ROOM, _BIAS_ROOM = 0.8, 0.9
+_INPUT_ROOM, _CALIBRATED_ROOM = 1.05, 1.3  # and relative to the largest frame
 
 
 def ties_of(network: Network, profiles: Mapping[str, Profile], gated: Collection[Layer] = ()) -> Ties:
@@ -42,7 +46,7 @@ def minimise(noise: NoiseModel, ties: Ties, start: Array | None = None, steps: i
 
 
 def fit_to_powers_of_two(
-    noise: NoiseModel, ties: Ties, logs: Array, profiles: Mapping[str, Profile], network: Network
+    noise: NoiseModel, ties: Ties, logs: Array, profiles: Mapping[str, Profile], network: Network, sdk: Sdk
 ) -> Array:
     """Move each connected set of scales by a part of an octave, so that ranges and weights fill their grids.
 
@@ -55,9 +59,8 @@ def fit_to_powers_of_two(
     for term, cost in zip(noise.ranges, of_ranges, strict=True):
         if not term.is_bias and term.layer.pin is None:
             own = int(labels[term.variables[0]])
-            terms[own].append(
-                (cost, np.log2(_needed(term, scales, profiles[network.origin(term.layer.output)])), -1, own)
-            )
+            needed = _needed(term, scales, profiles[network.origin(term.layer.output)], sdk)
+            terms[own].append((cost, np.log2(needed), -1, own))
     for weights, cost in zip(noise.weights, of_weights, strict=True):
         top = (weights.largest * scales[weights.inputs][:, None] / scales[weights.outputs][:, :, None]).max()
         source = noise.ranges[weights.source]
@@ -85,10 +88,12 @@ def fit_to_powers_of_two(
     return np.asarray(scales * 2 ** offsets[labels])
 
 
-def _needed(term: Range, scales: Array, profile: Profile) -> float:
+def _needed(term: Range, scales: Array, profile: Profile, sdk: Sdk) -> float:
     own = scales[term.variables]
     if term.layer.kind is Kind.INPUT:
-        return float(1.05 * (profile.peaks / own).max()) or 1.0
+        return float(_INPUT_ROOM * (profile.peaks / own).max()) or 1.0
+    if not takes_ranges(sdk) and is_calibrated(term.layer) and not merges_clip(term.layer, sdk):
+        return float(_CALIBRATED_ROOM * (profile.peaks / own).max()) or 1.0  # all the headroom it will get
     return float((term.reach / own).max())
 
 

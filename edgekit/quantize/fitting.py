@@ -38,7 +38,7 @@ class Loss:
 
 
 class Fitter:
-    """The first `fitted` frames of `flow` decide weights and ranges."""
+    """The first `fitted` frames of `flow` decide weights and ranges. `bits` is the model's default."""
 
     def __init__(
         self,
@@ -46,6 +46,7 @@ class Fitter:
         fitted: int,
         profiles: Mapping[str, Profile],
         precisions: Mapping[Layer, Precision],
+        bits: int,
     ) -> None:
         self._network, self._fitted, self._profiles, self._precisions = (
             flow.network,
@@ -54,12 +55,8 @@ class Fitter:
             precisions,
         )
         self._editor, self._flow = Editor(flow.network.model), flow
-        self._weights = WeightFitter(flow, self._editor, fitted)
+        self._weights = WeightFitter(flow, self._editor, fitted, bits)
         self.ranges: dict[str, Extremes] = {}  # of the layers that take no Clip
-
-    @property
-    def inserted(self) -> int:
-        return self._weights.inserted
 
     def run(self, handles: Mapping[Layer, str]) -> list[Loss]:
         """`handles` are the names by which the user can ask for layers in 16 bits."""

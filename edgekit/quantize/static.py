@@ -20,14 +20,14 @@ from edgekit.quantize.selection import Selection
 from edgekit.quantize.sensitivity import Profile, profile
 from edgekit.quantize.steering import steer
 from edgekit.quantize.untying import untie_sums
-from edgekit.rewrite.boundaries import align_branches
+from edgekit.rewrite.boundaries import align_branches, copy_shared_outputs
 from edgekit.targets import SDKS, Sdk
-from edgekit.tidl.arithmetic import Mode, Precision
-from edgekit.tidl.layers import Layer, Network
+from edgekit.tidl.arithmetic import Mode
+from edgekit.tidl.layers import Kind, Network
 from edgekit.tidl.lowering import lower
 from edgekit.tidl.plan import plan_offload
 from edgekit.tidl.precision import everywhere, needs_input_conversion
-from edgekit.tidl.ranges import Ranges, takes_ranges
+from edgekit.tidl.ranges import Ranges, range_name, takes_ranges
 
 _MOST_MEASURED, _MOST_FITTED, _MOST_HANDED = 160, 36, 12  # frames
 _MOST_FOR_TIDL = 64  # its own calibration takes seconds per frame and iteration
@@ -40,7 +40,6 @@ class Equalised:
     profiles: dict[str, Profile]
     scales: dict[str, Array]
     widening: Widening
-    precisions: dict[Layer, Precision]
 
 
 @dataclass(frozen=True)
@@ -73,20 +72,27 @@ def quantize(
     handed = [measured[position] for position in steered]
     carried = list(dict.fromkeys([*fitted, *handed]))
     loaded = list(in_parallel(frames.__getitem__, carried))
-    mode = Mode(converts_inputs=needs_input_conversion(plan.network, plan.precisions))
-    flow = Propagation(plan.network, loaded, mode, [carried.index(index) for index in handed])
-    fitter = Fitter(flow, len(fitted), plan.profiles, plan.precisions)
-    losses = fitter.run(handles(plan.network, accepted))
+    network, losses = plan.network, list[Loss]()
+    while True:  # a layer that fitting adds can move the ends of subgraphs, and new ends need fitting too
+        precisions = everywhere(network) if wide.whole_model else plan.widening.precisions(network)
+        mode = Mode(converts_inputs=needs_input_conversion(network, precisions))
+        flow = Propagation(network, loaded, mode, [carried.index(index) for index in handed])
+        fitter = Fitter(flow, len(fitted), plan.profiles, precisions, 16 if wide.whole_model else 8)
+        ends, found = _entries(network), fitter.run(handles(network, accepted))
+        losses = losses or found
+        copy_shared_outputs(model, sdk, denied)
+        if _entries(network := _lowered(model, sdk, denied)) == ends:
+            break
     return Quantized(
         handed or selection.peaks[:1],
         fitter.ranges if is_pinned else None,
         mode.converts_inputs,
-        plan.widening.spelt_out(_lowered(model, sdk, denied)),
+        plan.widening.spelt_out(network),
         losses,
         plan.scales,
-        len(plan.network.layers) - layers_before + fitter.inserted,
-        len(plan.precisions),
-        wide_share(plan.network, plan.precisions),
+        len(network.layers) - layers_before,
+        len(precisions),
+        wide_share(flow.network, precisions),
     )
 
 
@@ -135,11 +141,10 @@ def equalise(
     align_branches(model, sdk, denied)
 
     network = lowered()
-    scales, widening = _choose_scales(network, profiles, wide)
+    scales, widening = _choose_scales(network, profiles, wide, sdk)
     rescale(network, scales)
     profiles = {name: found.rescaled(scales[name]) for name, found in profiles.items() if name in scales}
     network = lowered()
-    precisions = everywhere(network) if wide.whole_model else widening.precisions(network)
     for earlier in arranged:
         scales = {name: values * earlier.get(name, 1) for name, values in scales.items()}
     changed = {
@@ -147,21 +152,28 @@ def equalise(
         for name, values in scales.items()
         if (values != 1).any() and network.origin(name) == name
     }
-    return Equalised(network, profiles, changed, widening, precisions)
+    return Equalised(network, profiles, changed, widening)
 
 
 def _choose_scales(
-    network: Network, profiles: Mapping[str, Profile], wide: WideRequest
+    network: Network, profiles: Mapping[str, Profile], wide: WideRequest, sdk: Sdk
 ) -> tuple[dict[str, Array], Widening]:
     ties, widening = equalisation.ties_of(network, profiles), wide.named(network)
+    for layer in network.layers if wide.whole_model else ():  # 16 bits gain nothing by moving a Relu6
+        if layer.pin is not None:
+            ties.hold(layer.output, 1.0)
     noise = NoiseModel(network, profiles, ties, widening.precisions(network))
     logs = equalisation.minimise(noise, ties)
     for part in _BUDGET_ROUNDS if wide.budget else ():
         widening = spend(network, noise, logs, part * (wide.budget or 0), widening)
         noise = NoiseModel(network, profiles, ties, widening.precisions(network))
         logs = equalisation.minimise(noise, ties, logs)
-    scales = equalisation.fit_to_powers_of_two(noise, ties, logs, profiles, network)
+    scales = equalisation.fit_to_powers_of_two(noise, ties, logs, profiles, network, sdk)
     return ties.scales(equalisation.snap_multipliers(network, ties, scales)), widening
+
+
+def _entries(network: Network) -> list[str]:
+    return sorted(range_name(layer) for layer in network.layers if layer.kind is Kind.INPUT)
 
 
 def _lowered(model: ir.Model, sdk: Sdk, denied: Mapping[str, str]) -> Network:

@@ -1,4 +1,4 @@
-"""For releases that cannot be given ranges: frames on which TIDL's calibration arrives at wide enough ones."""
+"""For releases that cannot be given ranges: frames on which TIDL calibrates wide enough ones."""
 
 from collections.abc import Mapping
 

@@ -31,11 +31,11 @@ class Goal:
 
 
 class WeightFitter:
-    """Fits on the first `fitted` frames of `flow`."""
+    """Fits on the first `fitted` frames of `flow`. A layer that it adds has an output of `bits`."""
 
-    def __init__(self, flow: Propagation, editor: Editor, fitted: int) -> None:
+    def __init__(self, flow: Propagation, editor: Editor, fitted: int, bits: int) -> None:
+        self._bits = bits
         self._flow, self._network, self._editor, self._fitted = flow, flow.network, editor, fitted
-        self.inserted = 0  # layers that make room for a bias
 
     def sample(self, layer: Layer, frame: int, result: Array) -> Array:
         if frame >= self._fitted:
@@ -94,7 +94,7 @@ class WeightFitter:
         weights = np.full(channel_count(self._network, name), _DIVIDER_GAIN, np.float32)
         bounds = (-top if form.signed else 0.0, top)
         divider = Layer(Kind.SCALE, layer.nodes[:1], (name,), (coarse,), weights, None, bounds)
-        self._flow.run_fixed(divider, Precision(form.bits, 8))
+        self._flow.run_fixed(divider, Precision(form.bits, self._bits))
         return divider
 
     def _insert(self, divider: Layer) -> None:
@@ -102,7 +102,6 @@ class WeightFitter:
         assert weights is not None
         scaled = batch_norm(self._editor.at(reader), data(reader), weights, 0 * weights, divider.bounds)
         reader.replace_input_with(0, scaled)
-        self.inserted += 1
 
 
 def round_multipliers(layer: Layer, bits: int, finest: float = math.inf) -> Layer:

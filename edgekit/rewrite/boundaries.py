@@ -1,12 +1,13 @@
 """Nodes on the Arm, placed so that TIDL's own partition is the one that was planned."""
 
+import numpy as np
 import onnx_ir as ir
 
 from edgekit.graph.editor import Editor
-from edgekit.graph.nodes import data, name_of, op_of, reads, variables
+from edgekit.graph.nodes import attribute, data, is_static, name_of, op_of, reads, shape_of, variables
 from edgekit.graph.simplification import FUNCTIONS
 from edgekit.targets import Sdk
-from edgekit.tidl.plan import plan_offload
+from edgekit.tidl.plan import leaving, plan_offload
 
 # A link of each pattern that TIDL fuses and offloads before it looks at the deny list.
 _FUSED_LINKS = {
@@ -31,7 +32,7 @@ def shield_patterns(model: ir.Model, sdk: Sdk, denied: dict[str, str]) -> None:
 
 
 def spell_out_functions(model: ir.Model, denied: dict[str, str]) -> None:
-    """onnxruntime would do so for those on the Arm, and then ask TIDL again, about a graph that has changed."""
+    """onnxruntime would do so for those on the Arm, and then ask TIDL again about the changed graph."""
     editor = Editor(model)
     for node in [node for node in model.graph if op_of(node) in FUNCTIONS and node.name in denied]:
         x, before = data(node), len(editor.at(node).added)
@@ -42,6 +43,30 @@ def spell_out_functions(model: ir.Model, denied: dict[str, str]) -> None:
         editor.replace(node.outputs[0], editor.add("Mul", x, gate))
         denied.update(dict.fromkeys(map(name_of, editor.added[before:]), denied[name_of(node)]))
     editor.sweep()
+
+
+def spell_out_ceilings(model: ir.Model, denied: dict[str, str]) -> None:
+    """Releases of onnxruntime differ on a pool's last window under `ceil_mode`, but not on padding."""
+    editor = Editor(model)
+    pools = [
+        node for node in model.graph if op_of(node) in ("MaxPool", "AveragePool") and node.name in denied
+    ]
+    for node in (node for node in pools if attribute(node, "ceil_mode") and is_static(node.outputs[0])):
+        kernel, strides, pads = (np.array(attribute(node, k)) for k in ("kernel_shape", "strides", "pads"))
+        begins, ends = pads.reshape(2, -1)
+        if attribute(node, "count_include_pad") and pads.any():
+            node.replace_input_with(
+                0, editor.at(node).add("Pad", data(node), np.r_[0, 0, begins, 0, 0, ends])
+            )
+            denied[name_of(editor.added[-1])] = denied[name_of(node)]
+            begins = 0 * begins
+        spans = (kernel - 1) * attribute(node, "dilations", 1) + 1
+        reach = (np.array(shape_of(node.outputs[0])[2:]) - 1) * strides + spans - begins
+        ends = np.maximum(reach - shape_of(data(node))[2:], 0)
+        if (ends < kernel).all():  # onnxruntime's limit
+            node.attributes["pads"] = ir.AttrInt64s("pads", np.r_[begins, ends].tolist())
+            for name in ("ceil_mode", "count_include_pad"):
+                node.attributes.pop(name, None)
 
 
 def align_branches(model: ir.Model, sdk: Sdk, denied: dict[str, str]) -> None:
@@ -55,6 +80,23 @@ def align_branches(model: ir.Model, sdk: Sdk, denied: dict[str, str]) -> None:
         _delay_entries(trial, sdk, also_denied)
         if len(plan_offload(trial, sdk, also_denied).subgraphs) < before:
             _delay_entries(model, sdk, denied)
+    copy_shared_outputs(model, sdk, denied)
+
+
+def copy_shared_outputs(model: ir.Model, sdk: Sdk, denied: dict[str, str]) -> None:
+    """TI's provider lists an output twice if a node outside its subgraph reads it, and TIDL then fails."""
+    editor = Editor(model)
+    while shared := [
+        value
+        for nodes in plan_offload(model, sdk, denied).subgraphs
+        for value in leaving(nodes)
+        if value.is_graph_output() and not set(nodes).issuperset(value.consumers())
+    ]:
+        for value in shared:
+            copy = _copy(editor.at(None, name_of(value)), value)
+            denied[name_of(editor.added[-1])] = "copies an output that other nodes read too"
+            copy.name, value.name = value.name, editor.fresh(f"{value.name}/inner")
+            model.graph.outputs[:] = [copy if output is value else output for output in model.graph.outputs]
 
 
 def _delay_entries(model: ir.Model, sdk: Sdk, denied: dict[str, str]) -> None:

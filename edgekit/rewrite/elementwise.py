@@ -18,6 +18,7 @@ from edgekit.graph.nodes import (
     variables,
 )
 from edgekit.rewrite.site import Site
+from edgekit.tidl.hazards import hazard
 
 _KEEPS_ORDER = ("MaxPool", "Reshape", "Flatten", "Transpose", "DepthToSpace", "Slice")
 
@@ -85,7 +86,8 @@ def expanded_hard_swish(site: Site) -> ir.Value | None:
 
 
 def as_reshape(site: Site) -> ir.Value | None:
-    return site.reshaped(site.x, site.result_shape) if site.is_stuck else None
+    applies = hazard(site.node) if op_of(site.node) == "Transpose" else site.is_stuck
+    return site.reshaped(site.x, site.result_shape) if applies else None
 
 
 def early_activation(site: Site) -> ir.Value | None:

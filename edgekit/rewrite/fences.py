@@ -10,12 +10,12 @@ from edgekit.graph.nodes import attribute, data, is_static, name_of, only_consum
 _ENDS_A_TRANSPOSE = {"Conv", "ConvTranspose", "BatchNormalization", "Reshape", "Flatten"}
 
 
-def fence(model: ir.Model, denied: dict[str, str]) -> None:
+def fence(model: ir.Model, denied: dict[str, str], *, may_widen: bool) -> None:
     editor = Editor(model)
     for node in [node for node in model.graph if is_static(node.outputs[0])]:
         if node.name not in denied:
             _separate_repeats(editor.at(node), node)
-        if _would_move(node) or (node.name not in denied and _is_misjoined(node, denied)):
+        if _would_move(node) or (node.name not in denied and _is_misjoined(node, denied, may_widen)):
             editor.extend(node.outputs[0], partial(_reshape, editor))
             if node.name in denied:
                 denied[name_of(editor.added[-1])] = denied[name_of(node)]
@@ -39,7 +39,7 @@ def _would_move(node: ir.Node) -> bool:
     return op_of(node) == "Transpose" and not _ENDS_A_TRANSPOSE.issuperset(map(op_of, node.successors()))
 
 
-def _is_misjoined(node: ir.Node, denied: dict[str, str]) -> bool:
+def _is_misjoined(node: ir.Node, denied: dict[str, str], may_widen: bool) -> bool:
     readers = [reader for reader in node.outputs[0].consumers() if reader.name not in denied]
     ops = set(map(op_of, readers))
     match op_of(node):
@@ -52,6 +52,8 @@ def _is_misjoined(node: ir.Node, denied: dict[str, str]) -> bool:
             return "Slice" in ops and not only_consumer(node.outputs[0])
         case "Sigmoid":  # a SiLU would take it from its other readers
             return any(_is_silu(reader) for reader in readers) and not only_consumer(node.outputs[0])
+        case "Gemm" | "MatMul":  # in 16 bits there is no kernel from signed to unsigned
+            return may_widen and bool(ops & {"Relu", "Clip"})
         case "Mul":  # the activation would replace the SiLU
             return _is_silu(node) and bool(ops & {"Relu", "Clip"})
     return False

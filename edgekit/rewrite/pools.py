@@ -34,7 +34,7 @@ def max_pool(site: Site) -> ir.Value | None:
         if rows and columns:
             value = site.x
             for (size, stride), (top, bottom), (left, right) in zip(chain, rows, columns, strict=True):
-                value = _pool(site, "MaxPool", value, size, stride, [top, left, bottom, right])
+                value = _max_step(site, value, size, stride, [top, left, bottom, right])
             return site.fitted(value)
     return None
 
@@ -101,6 +101,21 @@ def _pool(
         if op_of(node) == op and attributes(node) == settings and order(node) < order(site.node):
             return node.outputs[0]
     return site.editor.add(op, x, **settings)
+
+
+def _max_step(site: Site, x: ir.Value, size: int, stride: int, pads: list[int]) -> ir.Value:
+    """Where TIDL would misplace the padding, it pools more windows, and the right ones are picked."""
+    direct = _pool(site, "MaxPool", x, size, stride, pads)
+    if site.accepts(direct) or (size != 3 and any(pads[:2])):
+        return direct
+    if not any(pads[:2]) and stride == 2:
+        x = site.editor.add("MaxPool", x, kernel_shape=[size] * 2, strides=[2, 2], pads=[0] * 4, ceil_mode=1)
+    else:
+        x = _pool(site, "MaxPool", x, 3, 1, [1] * 4)
+        for axis, pad in enumerate(pads[:2], 2):
+            x = site.cropped(x, axis, 1 - pad, shape_of(x)[axis])
+        x = subsample(site, x, [stride] * 2)
+    return site.fitted(x, shape_of(direct)[2:])
 
 
 def _global_max(site: Site, value: ir.Value) -> ir.Value:

@@ -110,8 +110,9 @@ RULES = (
     ),
     Rule(
         "reshape",
-        "Squeeze becomes Reshape, as does Unsqueeze for SDKs that lack it.",
-        ("Squeeze", "Unsqueeze"),
+        "Squeeze becomes Reshape, as do a Transpose that moves no value and, for SDKs that lack it, "
+        "Unsqueeze.",
+        ("Squeeze", "Unsqueeze", "Transpose"),
         elementwise.as_reshape,
     ),
     Rule(

@@ -14,9 +14,7 @@ PARAMETER_LOG = f"{NET_SUFFIX}_paramDebug.csv"
 
 _LAYER = re.compile(r"^(\d+) (\d+) (.*?)\s*$", re.MULTILINE)
 # Old releases leave the subgraph out, and give fewer sizes.
-_TRACE = re.compile(
-    r"(?P<id>\d{4})_(?P<outer>(?:\d{4,}_)+)(?P<width>\d+)x(?P<height>\d+)(?P<end>_float\.bin|\.y)"
-)
+_TRACE = re.compile(r"(?P<id>\d{4})_(?P<outer>(?:\d{4,}_)+)(?P<width>\d+)x(?P<height>\d+)_float\.bin")
 
 
 @dataclass(frozen=True)
@@ -54,28 +52,22 @@ def before_crop(name: str) -> str:
     return re.sub(rf"({CONVERTED})?(_cropLayer|__\d+)$", "", name)
 
 
-def traced_tensors(
-    files: Mapping[str, Array], logs: Path, subgraph: str, *, is_alone: bool
-) -> tuple[Feed, Feed]:
-    """A subgraph's traces by TIDL's tensor names, from the files by what follows their base name:
-    those in float, and the bytes of those in integers.
+def traced_tensors(files: Mapping[str, Array], logs: Path, subgraph: str, *, is_alone: bool) -> Feed:
+    """A subgraph's traces by TIDL's tensor names, from the files by what follows their base name.
 
     Files that name no subgraph count only if there is just one, since the next would overwrite them.
     """
     tensors = _tensors_by_data_id(logs, subgraph)
-    prefix, found, raw = f"_{subgraph}_", {}, {}
+    prefix, found = f"_{subgraph}_", {}
     for file, values in files.items():
         match = _TRACE.fullmatch(file.removeprefix(prefix))
         if match and (is_alone or file.startswith(prefix)) and int(match["id"]) in tensors:
-            if match["end"] == ".y":
-                raw[tensors[int(match["id"])]] = values
-                continue
             sizes = [*match["outer"].split("_")[:-1], match["height"], match["width"]]
             try:
                 found[tensors[int(match["id"])]] = values.reshape([int(size) for size in sizes])
             except ValueError:  # cut short, as when the disk is full
                 continue
-    return found, raw
+    return found
 
 
 def _tensors_by_data_id(logs: Path, subgraph: str) -> dict[int, str]:

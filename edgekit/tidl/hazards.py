@@ -21,6 +21,8 @@ def _softmax(node: ir.Node) -> str | None:
     width = shape_of(data(node))[attribute(node, "axis", -1)]
     if width == size_of(data(node)):
         return "a single row, which TIDL would compute by other rules wherever it ends a subgraph"
+    if width == 1:
+        return "width = 1, and TIDL would wrap its result of 1 round to 0"
     if width <= _WIDEST_SOFTMAX:
         return None
     return f"width = {width}, so 8-bit probabilities would round to 0; allowed: up to {_WIDEST_SOFTMAX}"
@@ -72,11 +74,16 @@ def _max_pool(node: ir.Node) -> str | None:
     kernel, strides, pads = (attribute(node, name) for name in ("kernel_shape", "strides", "pads"))
     if kernel == strides == [1, 1]:
         return _IDLE
-    if pads[2] < pads[0] or pads[3] < pads[1]:
-        return f"pads = {pads}, and TIDL would raise the bottom and right ones to the top and left"
-    if max(pads[:2]) > (kernel[0] - 1) // 2 or max(pads[2:]) > kernel[0] // 2:
-        return f"pads = {pads}, which TIDL would misplace"
-    return None
+    sound = [[0] * 4, [(kernel[0] - 1) // 2] * 4]
+    if strides[0] == 2 and all((size + 1 - kernel[0]) % 2 == 0 for size in shape_of(data(node))[2:]):
+        sound.append([0, 0, 1, 1])  # as TensorFlow pads, where the last windows reach the padding
+    return None if pads in sound else f"pads = {pads}, which TIDL would misplace"
+
+
+def _transpose(node: ir.Node) -> str | None:
+    shape = shape_of(data(node))
+    order = [axis for axis in attribute(node, "perm", range(len(shape))[::-1]) if shape[axis] > 1]
+    return "moves no value, so TIDL would take it for a Reshape" if order == sorted(order) else None
 
 
 def _average_pool(node: ir.Node) -> str | None:
@@ -111,6 +118,7 @@ _CHECKS: dict[str, Callable[[ir.Node], str | None]] = {
     "GlobalAveragePool": lambda node: _IDLE if shape_of(data(node))[2:] == (1, 1) else None,
     "Squeeze": lambda node: "TIDL's import can fail on a Squeeze",
     "AveragePool": _average_pool,
+    "Transpose": _transpose,
     "Slice": _slice,
     "Gemm": _gemm,
 }

@@ -13,9 +13,7 @@ NARROW, WIDE = Precision(8, 8), Precision(16, 16)
 
 def can_change_precision(layer: Layer) -> bool:
     """TIDL would let an average pool do so too, but clips its negative results to 0."""
-    if layer.kind is Kind.CONV:
-        return layer.op in ("Conv", "ConvTranspose")
-    return layer.kind in (Kind.SCALE, Kind.ADD, Kind.MUL)
+    return layer.op == "Conv" or layer.kind in (Kind.SCALE, Kind.ADD, Kind.MUL)
 
 
 def spread(network: Network, outputs: Collection[str], weights: Collection[str]) -> dict[Layer, Precision]:
@@ -27,9 +25,8 @@ def spread(network: Network, outputs: Collection[str], weights: Collection[str])
 
     def widen(layer: Layer, output: bool) -> None:
         before = found.get(layer)
-        output = (
-            output or not can_change_precision(layer) or before == WIDE or _may_be_renamed(network, layer)
-        )
+        is_ambiguous = _may_be_renamed(network, layer) or len(namesakes[tidl_name(network, layer)]) > 1
+        output = output or not can_change_precision(layer) or before == WIDE or is_ambiguous
         found[layer] = WIDE if output else Precision(16, 8)
         if before is None and (layer.kind is Kind.ADD or not can_change_precision(layer)):
             widen_inputs(layer)  # a 16-bit sum misreads unsigned 8-bit terms

@@ -85,7 +85,7 @@ def by_subgraph(entries: list[Entry]) -> list[list[Entry]]:
 
 
 def pinned(entries: list[Entry], ranges: Ranges) -> str:
-    """The file's text. A layer that TIDL adds by itself only moves values, and keeps the range that it had."""
+    """The file's text. A layer that TIDL adds by itself only moves values, and keeps its range."""
     lines = [f"num_layers: {len(entries)}"]
     for entry in entries:
         name = entry.name if entry.kind == _CONVERSION else entry.name.removesuffix(CONVERTED)

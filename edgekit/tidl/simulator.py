@@ -107,7 +107,7 @@ class _Pen:
     def looked_up(self, table: Array, position: str) -> str:
         """`position` is in float32, in the shape of the layer's result."""
         draft, values = self.draft, table.astype(np.float32)
-        stored = draft.store(draft.own(f"table/{sha1(values).hexdigest()}"), values)
+        stored = draft.store(draft.own(f"table/{sha1(values.tobytes()).hexdigest()}"), values)
         flat = draft.then(
             "Reshape", draft.then("Cast", position, to=TensorProto.INT32), np.array([-1], np.int64)
         )

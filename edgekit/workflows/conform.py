@@ -31,7 +31,7 @@ def conform(
     accept_host_key: bool = False,
     config: PathLike | None = None,
 ) -> ConformResult:
-    """Compile `count` generated graphs, from `seed` on. Each that disagrees is reduced, and kept in `output`."""
+    """Compile `count` generated graphs, from `seed` on. Those that disagree go to `output`, reduced."""
     if count < 1 or seed < 0:
         raise InputError(
             f"--count is {count} and --seed is {seed}.", "Give a count from 1, and a seed from 0."

@@ -3,6 +3,7 @@
 import os
 import shutil
 from pathlib import Path
+from typing import Any
 
 from edgekit.assets import asset
 from edgekit.errors import InputError
@@ -19,7 +20,14 @@ _BUNDLE = "bundle"
 _ELSEWHERE = "Name a new folder: `edgekit demo DIR`."
 
 
-def demo(folder: PathLike | None = None, *, config: PathLike | None = None) -> DemoResult:
+def demo(
+    folder: PathLike | None = None,
+    *,
+    toolchain: PathLike | None = None,
+    toolchain_python: PathLike | None = None,
+    accept_host_key: bool = False,
+    config: PathLike | None = None,
+) -> DemoResult:
     """Copy the demo to `folder`, by default ./edgekit-demo, then compile and evaluate it without a board.
 
     `config` stands in for the demo's own settings.
@@ -27,11 +35,17 @@ def demo(folder: PathLike | None = None, *, config: PathLike | None = None) -> D
     home = Path("edgekit-demo" if folder is None else folder).expanduser()
     _unpack(asset("calib/demo"), home)
     config = home / FILE_NAME if config is None else config
-    built = compile(home / _MODEL, home / "calib", home / _BUNDLE, config=config)
+    shared: dict[str, Any] = {
+        "toolchain": toolchain,
+        "toolchain_python": toolchain_python,
+        "accept_host_key": accept_host_key,
+        "config": config,
+    }
+    built = compile(home / _MODEL, home / "calib", home / _BUNDLE, **shared)
     verified = verify(built.bundle, config=config) if built.compiled else None
     if verified and not verified.ok:
         return DemoResult(False, home, built, verified, None)
-    scored = eval(built.bundle, data=home / "test", on="emulator" if built.compiled else "sim", config=config)
+    scored = eval(built.bundle, data=home / "test", on="emulator" if built.compiled else "sim", **shared)
     return DemoResult(scored.ok, home, built, verified, scored)
 
 

@@ -19,7 +19,7 @@ from edgekit.graph.recovery import recover
 from edgekit.graph.repeats import merge_repeats
 from edgekit.progress import announce
 from edgekit.recipe import CompileSettings
-from edgekit.rewrite.boundaries import shield_patterns, spell_out_functions
+from edgekit.rewrite.boundaries import shield_patterns, spell_out_ceilings, spell_out_functions
 from edgekit.rewrite.driver import Rewrite, choose_rules, rewrite
 from edgekit.rewrite.fences import fence
 from edgekit.targets import Sdk, find_sdk
@@ -127,8 +127,9 @@ def prepare(
     placer = source.meta.place if source.meta else place
     denied = placer(model, sdk, dict.fromkeys(kept, "kept there by --keep-on-arm"))
     spell_out_functions(model, denied)
+    spell_out_ceilings(model, denied)
     shield_patterns(model, sdk, denied)
-    fence(model, denied)
+    fence(model, denied, may_widen=bool(settings.bits == 16 or settings.max_16bit or settings.layer_16bit))
     return Prepared(model, denied, rewrites, untouched, source.meta, notes)
 
 

@@ -21,7 +21,7 @@ on_linux = pytest.mark.skipif(os.name == "nt", reason="TI's tools need Linux")
 
 
 def test_the_generator_reaches_every_operator_of_the_table_in_each_width():
-    cases = [generate(seed) for seed in range(8 * len(LAYERS))]
+    cases = [generate(seed) for seed in range(16 * len(LAYERS))]
     assert {name for row in OPERATORS for name in row.names} <= {
         op for case in cases for op in case.operators
     }

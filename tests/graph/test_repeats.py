@@ -18,4 +18,4 @@ def test_only_equal_work_is_merged_and_onnxruntime_finds_no_more(second, divisio
     x = np.array([-3, 5], np.float32)
     assert [node.op_type for node in model.graph].count("Div") == divisions
     np.testing.assert_allclose(Session(path).run({"x": x})["y"], np.exp(x / 2) - x / second, rtol=1e-6)
-    assert simplified_nodes(path) == []
+    assert simplified_nodes(onnx.load(path)) == []

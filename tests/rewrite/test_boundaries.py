@@ -73,7 +73,7 @@ def test_a_pattern_that_tidl_would_fuse_despite_the_deny_list_is_broken_up(build
     shield_patterns(model, sdk, denied)
     (node,) = (node for node in model.graph if node.op_type == link)
     (reader,) = node.outputs[0].consumers()
-    assert reader.op_type == "Identity"
+    assert reader.op_type == "Einsum"
     assert reader.name in denied
     assert len(plan_offload(model, sdk, denied).subgraphs) == 2
     assert_same_results(original, model)

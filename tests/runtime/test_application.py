@@ -188,7 +188,7 @@ def test_the_readme_warns_where_tis_apps_would_renumber_the_nodes(bundle):
     twins = "(float[1,4] x) => (float[1,4] y) { a = Relu(x) b = Relu(x) y = Add(a, b) }"
     onnx.save(build(twins), bundle / MODEL)
     write_application(Bundle.open(bundle).manifest, bundle)
-    assert "changes 1 node(s)" in (bundle / README).read_text()
+    assert "Do not use them with this model" in (bundle / README).read_text()
 
 
 @pytest.mark.parametrize("name", ["a.tar.gz", "a.tar", "a.zip"])

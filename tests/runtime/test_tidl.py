@@ -27,7 +27,7 @@ FRAMES = [{"x": pixels / np.float32(255)} for pixels in PIXELS]
 SUM_OF_CHANNELS = """<ir_version: 8, opset_import: ["": 13]>
     g (uint8[1,3,8,8] x) => (float[1,1,8,8] y) <float[1,3,1,1] w = {0.375, 0.375, 0.375}> {
         pixels = Cast<to = 1>(x)
-        y = Conv(pixels, w)
+        y = Conv<kernel_shape = [1, 1], strides = [1, 1], pads = [0, 0, 0, 0]>(pixels, w)
     }"""
 
 

@@ -266,6 +266,23 @@ def _resize(g):
     return g.Resize(x, "", "", [*g.shape[:2], *(factor * size for size in g.shape[2:])], **settings)
 
 
+@case("idle")
+def _idle(g):
+    x = g.mixed(g.image())
+    return g.pick(
+        lambda: g.MaxPool(x, kernel_shape=[1, 1]),
+        lambda: g.AveragePool(x, kernel_shape=[1, 1]),
+        lambda: g.Resize(x, "", (1, 1, 1, 1)),
+        lambda: g.GlobalMaxPool(g.GlobalAveragePool(x)),
+    )()
+
+
+@case("concat")
+def _concat(g):
+    x = g.image()
+    return g.Concat(*(g.mixed(x) for _ in range(g.between(25, 50))), axis=g.between(1, 3))
+
+
 @case("softmax")
 def _softmax(g):
     return g.Softmax(g.image(g.between(2, 9)), axis=g.pick(1, -3, *[2] * (g.release < (10, 0))))

@@ -7,7 +7,7 @@ import pytest
 
 from edgekit.targets import find_sdk
 from edgekit.tidl import prediction
-from edgekit.tidl.arithmetic import Format, fix, to_grid
+from edgekit.tidl.arithmetic import Format, Mode, fix, to_grid
 from edgekit.tidl.importer import import_model
 from edgekit.tidl.layers import UNBOUNDED, Kind, Layer
 from edgekit.tidl.options import BIAS_CLIPPING, compile_options
@@ -68,7 +68,7 @@ def test_bias_is_eight_bits_times_a_limited_factor(factor, is_signed, added):
 )
 def test_a_large_bias_caps_the_weight_scale(op, is_signed, caps, scale):
     layer = layer_of(Kind.CONV, op, [0.75], [3])
-    assert fix(layer, (Format(256, is_signed),), caps_weights=caps).weights.scale == scale
+    assert fix(layer, (Format(256, is_signed),), mode=Mode(caps_weights=caps)).weights.scale == scale
 
 
 @pytest.mark.parametrize(
@@ -102,7 +102,9 @@ def test_output_format(op, bounds, extremes, expected):
     ],
 )
 def test_sums(op, scales, top, caps, multipliers, scale):
-    fixed = fix(layer_of(Kind[op.upper()], op, bounds=(0, top)), signed(*scales), caps_weights=caps)
+    fixed = fix(
+        layer_of(Kind[op.upper()], op, bounds=(0, top)), signed(*scales), mode=Mode(caps_weights=caps)
+    )
     assert (fixed.multipliers, fixed.output.scale) == (multipliers, scale)
 
 
@@ -125,7 +127,8 @@ CASES = {  # the nodes, the rows of x, and the first row of y
         [100, 1, -1, 3, -3],
     ),
     "ties round up": (
-        "c = Conv <kernel_shape = [1, 1], strides = [1, 1]> (x, w) y = Clip(c, low, high)",
+        "c = Conv <kernel_shape = [1, 1], strides = [1, 1], pads = [0, 0, 0, 0]> (x, w) "
+        "y = Clip(c, low, high)",
         [[100, 2, -2, 6, -6]],
         [75, 2, -1, 5, -4],
     ),

@@ -18,6 +18,7 @@ SWITCHES = ("activation_clipping", "weight_clipping", "bias_calibration")
 def only(*wanted, passes=1):
     chosen = {key: int(key in wanted) for key in SWITCHES} | {
         "bias_clipping": 1,
+        "quantization_scale_type": 1,
         "calibration_iterations": passes,
     }
     return {"accuracy_level": "9"} | {f"advanced_options:{key}": str(value) for key, value in chosen.items()}
@@ -100,6 +101,6 @@ def test_the_ramp_saturates_on_tidls_route_alone(tmp_path):
         got = np.array([frame["y"] for frame in run(found.load("sim.onnx"), frames)])
         errors[method], peaks[method] = abs(got - wanted).mean((1, 2, 3, 4)), got.max() / wanted.max()
         assert ("*" in found.manifest.approximate) == (method == "tidl")
-    assert peaks["tidl"] < 0.75 and 0.95 < peaks["static"] < 1.05
+    assert peaks["tidl"] < 0.85 and 0.95 < peaks["static"] < 1.05
     assert errors["tidl"][-1] > 10 * errors["static"][-1]
     assert errors["tidl"][-1] > 10 * errors["tidl"][0]

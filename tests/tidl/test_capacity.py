@@ -18,7 +18,8 @@ IMAGE = "float[1,2,4,4]"
 def with_inputs(count):
     names = [f"x{k}" for k in range(count)]
     inputs = ", ".join(f"{IMAGE} {name}" for name in names)
-    return build(f"({inputs}) => (float[1,{2 * count},4,4] y) {{ y = Concat<axis = 1>({', '.join(names)}) }}")
+    body = " ".join(f"s{k} = Add({f's{k - 1}' if k > 1 else 'x0'}, x{k})" for k in range(1, count))
+    return build(f"({inputs}) => ({IMAGE} s{count - 1}) {{ {body} }}")
 
 
 def with_outputs(count):

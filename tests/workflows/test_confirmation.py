@@ -29,6 +29,7 @@ CHAIN = """(float[1,3,8,8] x) => (float[1,4,2,2] y) {
     y = Conv(pooled, wc)
 }"""
 GATED = CHAIN.replace("Relu(a)", "Sigmoid(a)")
+UNSEEN = "9.2"  # a release whose tables are not known to the last step
 SPLIT = CHAIN.replace("b = Conv(first,", "waved = Sin(first)\n b = Conv(waved,")
 
 
@@ -146,8 +147,16 @@ def test_another_partition_is_shown_and_held_to_the_minimum(compile_with):
     assert f"{taken} of {taken + len(on_arm)} nodes" in message(result, "offload")
 
 
+def test_a_table_of_the_release_that_was_seen_must_be_exact(compile_with):
+    assert blamed(compile_with(GATED, code=1, offsets={"first": 1})) == {"emulator-differs": "first"}
+
+
+def test_tools_that_list_no_layers_cannot_be_given_ranges(compile_with):
+    assert "did not list its layers" in compile_with(CHAIN, code=1, lists_layers=False)["error"]["cause"]
+
+
 def test_a_step_in_a_table_may_grow_further_on(compile_with):
-    result = compile_with(GATED, offsets={"first": 1})
+    result = compile_with(GATED, sdk=UNSEEN, offsets={"first": 1})
     assert statuses(result)["emulator"] == "confirmed"
     assert "Layer by layer" in message(result, "emulator")
     assert json.loads(Path("out/manifest.json").read_text())["tolerances"]["first"] == 1
@@ -157,14 +166,15 @@ def test_a_step_in_a_table_may_grow_further_on(compile_with):
     ("deviations", "layer"), [({"offsets": {"first": 2}}, "first"), ({"offsets": {"first": 1, "y": 1}}, "y")]
 )
 def test_a_tolerance_covers_only_its_own_steps_and_layer(compile_with, deviations, layer):
-    assert blamed(compile_with(GATED, code=1, **deviations)) == {"emulator-differs": layer}
+    assert blamed(compile_with(GATED, code=1, sdk=UNSEEN, **deviations)) == {"emulator-differs": layer}
 
 
 def test_without_traces_an_exact_model_fails_and_an_approximate_one_is_unchecked(compile_with):
     exact = compile_with(CHAIN, floors=["second"], untraced=["*"], code=1)
     assert blamed(exact) == {"emulator-differs": None}
     assert "no layer traces" in message(exact, "emulator")
-    assert statuses(compile_with(GATED, offsets={"first": 1}, untraced=["*"]))["emulator"] == "unchecked"
+    loose = compile_with(GATED, sdk=UNSEEN, offsets={"first": 1}, untraced=["*"])
+    assert statuses(loose)["emulator"] == "unchecked"
 
 
 def test_traces_of_two_subgraphs_are_found_in_tmp_and_removed(compile_with):

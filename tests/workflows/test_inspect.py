@@ -152,8 +152,8 @@ def test_after_is_the_plan_of_compile(method, sdk):
     planned = report(*INSPECT, "--sdk", sdk)["after"]
     built = report(*COMPILE, "--sdk", sdk, "--method", method)["offload"]
     for plan in (planned, built):
-        del plan["offloaded_nodes"]  # the quantizer adds Clips, and Identity nodes to match
-        plan["cpu_nodes"] = [node for node in plan["cpu_nodes"] if node["op"] != "Identity"]
+        del plan["offloaded_nodes"]  # the quantizer adds Clips, and copies to match
+        plan["cpu_nodes"] = [node for node in plan["cpu_nodes"] if node["op"] != "Einsum"]
     assert planned == built
 
 

@@ -3,9 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-import numpy as np
-
-from edgekit.bundle import CHECK_FRAMES, LOGS, SIM, Array, Bundle, Check, Feed
+from edgekit.bundle import CHECK_FRAMES, LOGS, SIM, Bundle, Check, Feed
 from edgekit.data.frames import open_frames
 from edgekit.errors import EdgekitError
 from edgekit.evaluate.emulation.differences import Difference, Judge, far_off
@@ -15,7 +13,6 @@ from edgekit.progress import tracked
 from edgekit.runtime.inference import on_emulator
 from edgekit.runtime.toolchain import Toolchain
 from edgekit.runtime.traces import tracing
-from edgekit.tidl.arithmetic import Format
 from edgekit.tidl.artifacts import Metadata
 from edgekit.tidl.diagnostics import traced_tensors
 from edgekit.tidl.importer import Imported
@@ -95,9 +92,7 @@ class Emulation:
         """The traces under the names and in the shapes that `sim.onnx` has."""
         network, logs, matched = self.imported.network, self.bundle.path / LOGS, {}
         for boundary in self.metadata.subgraphs:
-            traces, raw = traced_tensors(
-                files, logs, boundary.name, is_alone=len(self.metadata.subgraphs) == 1
-            )
+            traces = traced_tensors(files, logs, boundary.name, is_alone=len(self.metadata.subgraphs) == 1)
             made = {name.removesuffix(CONVERTED) for name in traces} - set(boundary.inputs)
             # Each subgraph converts its inputs itself, so a conversion goes with the layers that read it.
             converted = {
@@ -108,16 +103,13 @@ class Emulation:
             for layer in (layer for layer in self.imported.fixed if layer.kind is not Kind.INDEX):
                 for name in set(layer.outputs) & (made if layer.nodes else converted):
                     values = traces.get(network.origin(name) + CONVERTED, traces.get(name))
-                    if values is not None and self._is_a_global_pool(name):
-                        integers = raw.get(name + CONVERTED, raw.get(name))
-                        values = _mended(values, integers, self.imported.fixed[layer].output)
-                    if values is not None and _squeezed(values.shape) == _squeezed(network.shape(name)):
+                    source = network.before_reshapes(name)
+                    if values is None or network.producers[source].op == "GlobalAveragePool":
+                        continue  # TIDL traces only the first channel of a global pool
+                    if _squeezed(values.shape) == _squeezed(network.shape(name)):
                         matched[name] = values.reshape(network.shape(name))
+                        matched.setdefault(source, values.reshape(network.shape(source)))
         return matched
-
-    def _is_a_global_pool(self, name: str) -> bool:
-        network = self.imported.network
-        return network.producers[network.before_reshapes(name)].op == "GlobalAveragePool"
 
     def _by_layers(self, scope: str) -> Check:
         if faults := [found for found in self.layers if found.is_fault]:
@@ -164,15 +156,6 @@ class Emulation:
     def _unchecked(self, why: str) -> Check:
         message = f"{_DIFFERS} {_worst(self.outputs)}. This cannot be judged: {why.rstrip('.')}."
         return Check(_NAME, "unchecked", message)
-
-
-def _mended(floats: Array, raw: Array | None, form: Format) -> Array | None:
-    """A global pool's trace has only its first channel in float. That still shows a wrong scale."""
-    if raw is None or raw.size != floats.size * form.dtype.itemsize:
-        return None
-    values = raw.view(form.dtype) * np.float32(1 / form.scale)
-    values[0] = floats.flat[0]
-    return values.reshape(floats.shape)
 
 
 def _cause(error: BaseException) -> str:

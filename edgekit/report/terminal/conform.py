@@ -8,7 +8,8 @@ def render(result: ConformResult, console: Console) -> None:
     for found in result.disagreements:
         labelled(console, f"Seed {found.seed}, {found.code}:", "bold red", found.message)
         console.print(f"  {', '.join(found.operators)}: {found.folder}")
-    tried = f"{result.agreed + len(result.disagreements)} graph(s), seeds {result.first_seed} to {result.last_seed}"
+    count = result.agreed + len(result.disagreements)
+    tried = f"{count} graph(s), seeds {result.first_seed} to {result.last_seed}"
     if result.skipped:
         labelled(console, "Note:", "dim", f"{result.skipped} other graph(s) had nothing for the accelerator.")
     if result.ok:

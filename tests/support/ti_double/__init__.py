@@ -6,7 +6,6 @@
 import json
 import shlex
 import shutil
-import sys
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -67,6 +66,8 @@ def install(folder: Path, python: str, sdk: str = "11.2", fault: str | None = No
 
     `deviations` are the fields of `Deviations`.
     """
+    from .importing import port  # the double's own Python cannot import it
+
     if sdk not in RELEASES or fault not in (None, *FAULTS):
         raise ValueError(f"Choose an SDK from {list(RELEASES)} and a fault from {list(FAULTS)}.")
     folder = Path(folder).resolve()
@@ -75,7 +76,7 @@ def install(folder: Path, python: str, sdk: str = "11.2", fault: str | None = No
     skipped = shutil.ignore_patterns("__pycache__")
     shutil.copytree(Path(__file__).parent, site / "ti_double", ignore=skipped, dirs_exist_ok=True)
     (site / "onnxruntime.py").write_text(SHIM)
-    (site / "settings.json").write_text(json.dumps({"sdk": sdk, "fault": fault, "importer": sys.executable}))
+    (site / "settings.json").write_text(json.dumps({"sdk": sdk, "fault": fault, "importer": port()}))
     (site / "deviations.json").write_text(json.dumps(asdict(Deviations(**deviations))))
 
     double.tools.mkdir(exist_ok=True)

@@ -4,12 +4,18 @@ Its partition and arithmetic are edgekit's own, with the deviations that a test 
 that edgekit is right about TIDL: the results recorded from TI's emulator do that.
 """
 
+import io
 import json
+import tempfile
+import traceback
+from base64 import b64decode
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
+from socketserver import StreamRequestHandler, ThreadingTCPServer
+from threading import Thread
 
 import numpy as np
-import onnx
 from onnx import helper, numpy_helper
 
 from edgekit.graph.load import load_model
@@ -19,21 +25,43 @@ from edgekit.tidl import options as keys
 from edgekit.tidl import prediction
 from edgekit.tidl.importer import import_model
 from edgekit.tidl.layers import Kind
+from edgekit.tidl.placement import obstacle
 from edgekit.tidl.plan import entering, leaving
 from edgekit.tidl.precision import tidl_name
 from edgekit.tidl.ranges import CONVERTED, read_entries
 
-from .deviations import requested
+from .deviations import Deviations
 
 
-def main(path, options, frames, sdk, result):
-    model, options, deviations = load_model(Path(path)), json.loads(Path(options).read_text()), requested()
-    refused = [node.name for node in model.graph if node.op_type in deviations.refused]
+@cache
+def port():
+    """The double's Python lacks edgekit, so it asks the tests' own process, on loopback."""
+    server = ThreadingTCPServer(("127.0.0.1", 0), _Importer)
+    server.daemon_threads = True
+    Thread(target=server.serve_forever, daemon=True).start()
+    return server.server_address[1]
+
+
+class _Importer(StreamRequestHandler):
+    def handle(self):
+        job, stacks = json.loads(self.rfile.readline()), np.load(io.BytesIO(self.rfile.read()))
+        with tempfile.TemporaryDirectory() as scratch:
+            (path := Path(scratch, "model.onnx")).write_bytes(b64decode(job["model"]))
+            model = load_model(path)
+        frames = [dict(zip(job["inputs"], row, strict=True)) for row in zip(*stacks.values(), strict=True)]
+        try:
+            found, program = _import(model, frames, job, Deviations(**job["deviations"]))
+        except Exception:
+            self.wfile.write(json.dumps({"error": traceback.format_exc()}).encode())
+            return
+        self.wfile.write(json.dumps(found).encode() + b"\n" + program.SerializeToString())
+
+
+def _import(model, frames, job, deviations):
+    options, sdk = job["options"], find_sdk(job["sdk"])
+    refused = [node.name for node in model.graph if node.op_type in deviations.refused or obstacle(node, sdk)]
     options[keys.DENY_LIST] = ",".join([*keys.names_in(options, keys.DENY_LIST), *refused])
-    with np.load(frames) as stacks:
-        arrays = zip(*stacks.values(), strict=True)
-        frames = [dict(zip(map(name_of, model.graph.inputs), frame, strict=True)) for frame in arrays]
-    imported = import_model(model, options, frames, find_sdk(sdk), _given(options))
+    imported = import_model(model, options, frames, sdk, _given(job["ranges"]))
     errors = prediction.parameter_errors(imported)
     for layer in map(imported.network.producers.get, deviations.moved_weights):
         weights = imported.fixed[layer].weights
@@ -42,15 +70,13 @@ def main(path, options, frames, sdk, result):
         imported.fixed[layer] = replace(imported.fixed[layer], weights=replace(weights, integers=moved))
         errors[layer.output] = 1 / weights.scale
     nets = [_net(imported, nodes, errors) for nodes in imported.plan.subgraphs]
-    Path(result, "nets.json").write_text(json.dumps({"nodes": len(model.graph), "nets": nets}))
-    onnx.save(_program(imported, deviations), Path(result, "program.onnx"))
+    return {"nodes": len(model.graph), "nets": nets}, _program(imported, deviations)
 
 
-def _given(options):
-    path = Path(options.get(keys.RANGES, ""))
-    if not path.is_file():
+def _given(text):
+    if text is None:
         return None
-    entries = read_entries(path.read_text())
+    entries = read_entries(text)
     conversions = {entry.name: entry.extremes for entry in entries if "Convert" in entry.kind}
     return conversions | {e.name.removesuffix(CONVERTED): e.extremes for e in entries if "Data" not in e.kind}
 
@@ -86,7 +112,9 @@ def _program(imported, deviations):
     program = prediction.simulation(imported, {})
     graph = program.graph
     for name, steps in (dict.fromkeys(deviations.floors, -0.5) | deviations.offsets).items():
-        step = 1 / imported.fixed[imported.network.producers[name]].output.scale
+        if (fixed := imported.fixed.get(imported.network.producers[name])) is None:
+            continue  # on the Arm
+        step = 1 / fixed.output.scale
         place, node = next((k, n) for k, n in enumerate(graph.node) if n.output[0] == f"{name}/quantized")
         graph.initializer.append(numpy_helper.from_array(np.float32(steps * step), f"{name}/by"))
         straying = helper.make_node("Add", [node.input[0], f"{name}/by"], [f"{name}/strayed"])

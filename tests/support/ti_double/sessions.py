@@ -1,14 +1,18 @@
 """What TI's providers do when a session is made and run, faults included."""
 
+import io
 import json
 import os
 import resource
 import signal
+import socket
 import struct
 import subprocess
 import sys
 import time
+from base64 import b64encode
 from contextlib import suppress
+from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
@@ -73,19 +77,24 @@ class Compilation:
             child.wait()
 
     def _import(self):
-        """In the tests' own Python, which has edgekit."""
-        folder, site = self.temporary, str(Path(__file__).parents[1])
-        (folder / "options.json").write_text(json.dumps(self.options))
-        np.savez(
-            folder / "frames.npz", *(np.stack([f[name] for f in self.frames]) for name in self.frames[0])
-        )
-        start = (
-            f"import sys; sys.path.append({site!r}); import ti_double.importing as i; i.main(*sys.argv[1:])"
-        )
-        files = [self.model, folder / "options.json", folder / "frames.npz"]
-        subprocess.run([self.importer, "-I", "-c", start, *files, self.sdk, folder], check=True)
-        found = json.loads((folder / "nets.json").read_text())
-        return found["nodes"], found["nets"], (folder / "program.onnx").read_bytes()
+        ranges = Path(self.options.get("advanced_options:quant_params_proto_path", ""))
+        job = {
+            "model": b64encode(Path(self.model).read_bytes()).decode(),
+            "inputs": list(self.frames[0]),
+            "options": self.options,
+            "ranges": ranges.read_text() if ranges.is_file() else None,
+            "sdk": self.sdk,
+            "deviations": asdict(requested()),
+        }
+        stacks = io.BytesIO()
+        np.savez(stacks, *(np.stack([frame[name] for frame in self.frames]) for name in job["inputs"]))
+        with socket.create_connection(("127.0.0.1", self.importer)) as link, link.makefile("rb") as reply:
+            link.sendall(json.dumps(job).encode() + b"\n" + stacks.getvalue())
+            link.shutdown(socket.SHUT_WR)
+            found = json.loads(reply.readline())
+            if "error" in found:
+                raise RuntimeError(found["error"])
+            return found["nodes"], found["nets"], reply.read()
 
     def _finish(self, total, nets, program):
         release = RELEASES[self.sdk]
@@ -108,7 +117,8 @@ class Compilation:
         (self.folder / "onnxrtMetaData.txt").write_text(artifacts.metadata(total, nets))
         offloaded = sum(len(net["nodes"]) for net in nets)
         log(
-            f"Final number of subgraphs created are : {len(nets)}, - Offloaded Nodes - {offloaded}, Total Nodes - {total} "
+            f"Final number of subgraphs created are : {len(nets)}, "
+            f"- Offloaded Nodes - {offloaded}, Total Nodes - {total} "
         )
         if (
             ranges := self.options.get("advanced_options:quant_params_proto_path")
@@ -128,8 +138,9 @@ class Inference:
         lines = (folder / "onnxrtMetaData.txt").read_text().splitlines()
         self.names = [line.partition("=")[2] for line in lines if ":subGraphName=" in line]
         log("     0.1 s:  VX_ZONE_ERROR:Enabled")
-        self.nets, programs = zip(*(self._load(folder, name) for name in self.names), strict=True)
-        self.program = stock(programs[0])
+        if self.names:
+            self.nets, programs = zip(*(self._load(folder, name) for name in self.names), strict=True)
+            self.program = stock(programs[0])
 
     def _load(self, folder, name):
         net, description = folder / f"{name}_tidl_net.bin", folder / f"{name}_tidl_io_1.bin"
