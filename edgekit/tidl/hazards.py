@@ -103,6 +103,12 @@ def _slice(node: ir.Node) -> str | None:
     return f"starts = {start.tolist()}, ends = {end.tolist()}, which TIDL would misread"
 
 
+def _split(node: ir.Node) -> str | None:
+    if all(value.uses() for value in node.outputs):
+        return None
+    return "a part that no node reads, so TI's provider may lose one that two do"
+
+
 def _gemm(node: ir.Node) -> str | None:
     rows = shape_of(data(node))[0]
     return f"{rows} rows, for which TIDL would round before the bias and after it" if rows > 1 else None
@@ -120,5 +126,6 @@ _CHECKS: dict[str, Callable[[ir.Node], str | None]] = {
     "AveragePool": _average_pool,
     "Transpose": _transpose,
     "Slice": _slice,
+    "Split": _split,
     "Gemm": _gemm,
 }

@@ -28,8 +28,8 @@ def spread(network: Network, outputs: Collection[str], weights: Collection[str])
         is_ambiguous = _may_be_renamed(network, layer) or len(namesakes[tidl_name(network, layer)]) > 1
         output = output or not can_change_precision(layer) or before == WIDE or is_ambiguous
         found[layer] = WIDE if output else Precision(16, 8)
-        if before is None and (layer.kind is Kind.ADD or not can_change_precision(layer)):
-            widen_inputs(layer)  # a 16-bit sum misreads unsigned 8-bit terms
+        if before is None and (_misreads_8_bits(layer) or not can_change_precision(layer)):
+            widen_inputs(layer)
         if output and before != WIDE:
             for reader in (reader for name in layer.outputs for reader in network.consumers[name]):
                 if reader.kind is not Kind.ARM:
@@ -47,6 +47,13 @@ def spread(network: Network, outputs: Collection[str], weights: Collection[str])
         if not (names := {layer.output, tidl_name(network, layer)}).isdisjoint([*outputs, *weights]):
             widen(layer, output=not names.isdisjoint(outputs))
     return found
+
+
+def _misreads_8_bits(layer: Layer) -> bool:
+    """In 16 bits, a sum misreads unsigned 8-bit terms, and a multiplier per channel cuts its bias short."""
+    if layer.op in ("Conv", "BatchNormalization") and layer.weights is not None:
+        return layer.weights.size == len(layer.weights)
+    return layer.kind is Kind.ADD
 
 
 def _may_be_renamed(network: Network, layer: Layer) -> bool:
