@@ -238,6 +238,9 @@ def open_session(job: Table, link: Link, events: Optional[str] = None) -> Any:
     level = job.get("optimization", "ORT_DISABLE_ALL")
     settings.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, level)
     settings.intra_op_num_threads = job.get("threads") or 0
+    if job["verb"] == "compile":
+        # TIDL lists its layers once the last subgraph has run, and aborts in any that runs after that.
+        settings.execution_order = onnxruntime.ExecutionOrder.PRIORITY_BASED
     if events:
         settings.enable_profiling, settings.profile_file_prefix = True, events
     for library in job.get("libraries", ()):

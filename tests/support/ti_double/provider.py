@@ -32,7 +32,8 @@ def patch(onnxruntime, folder):
             if provider not in (COMPILE, INFER):
                 return
             options = {key: str(value) for key, value in options.items()}
-            self._record(provider=provider, options=options, runs=0, pid=os.getpid())
+            order = sess_options.execution_order.name if sess_options else "DEFAULT"
+            self._record(provider=provider, options=options, order=order, runs=0, pid=os.getpid())
             try:
                 if settings["fault"] == "cpu_fallback":
                     raise Rejected("could not load libvx_tidl_rt.so")
