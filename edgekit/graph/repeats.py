@@ -18,19 +18,29 @@ _SMALL = 64  # elements of a constant that is compared by value
 
 def merge_repeats(model: ir.Model, spared: Collection[str]) -> None:
     first: dict[Hashable, ir.Node] = {}
-    for node in model.graph:
-        if _is_pure(node) and node.name not in spared:
-            key = (
-                op_of(node),
-                repr(sorted(attributes(node).items())),
-                len(node.outputs),
-                *map(_identity, node.inputs),
-            )
-            earlier = first.setdefault(key, node)
-            if earlier is not node and not any(value.is_graph_output() for value in node.outputs):
-                for old, new in zip(node.outputs, earlier.outputs, strict=True):
-                    old.replace_all_uses_with(new)
+    for node in [node for node in model.graph if _is_pure(node) and node.name not in spared]:
+        settings = repr(sorted(attributes(node).items()))
+        key = (op_of(node), settings, len(node.outputs), *map(_identity, node.inputs))
+        if (earlier := first.setdefault(key, node)) is node:
+            continue
+        if not _gives_an_output(node):
+            _take_over(earlier, node)
+        elif not _gives_an_output(earlier):  # the output's twin moves up, and the graph is read anew
+            model.graph.insert_before(earlier, node)
+            _take_over(node, earlier)
+            model.graph.remove(earlier, safe=True)
+            merge_repeats(model, spared)
+            break
     Editor(model).sweep()
+
+
+def _gives_an_output(node: ir.Node) -> bool:
+    return any(value.is_graph_output() for value in node.outputs)
+
+
+def _take_over(kept: ir.Node, repeat: ir.Node) -> None:
+    for old, new in zip(repeat.outputs, kept.outputs, strict=True):
+        old.replace_all_uses_with(new)
 
 
 def _is_pure(node: ir.Node) -> bool:

@@ -1,0 +1,81 @@
+"""Graphs that TI's tools get wrong reach them in another form, with the same results."""
+
+import numpy as np
+import onnx
+import pytest
+
+from edgekit import bundle
+from edgekit.graph.simplification import simplified_nodes
+from edgekit.tidl.options import DENIED_TYPES, DENY_LIST
+from tests.support.quantizing import compiled
+from tests.support.small_models import build, random_frames
+
+WEIGHTS = {"w": (4, 2, 3, 3), "v": (4, 4, 1, 1)}
+STEM = "a = Conv<pads=[1,1,1,1]>(x, w)"
+
+
+def handed(folder, body, outputs="y", sdk="11.2", **constants):
+    """The bundle of a stem and `body`, and the nodes of the model that TIDL gets."""
+    ends = ", ".join(f"float[] {name}" for name in outputs.split())
+    weights = {name: shape for name, shape in WEIGHTS.items() if f", {name})" in STEM + body}
+    model = build(f"(float[1,2,8,8] x) => ({ends}) {{ {STEM} {body} }}", **weights, **constants)
+    model = onnx.shape_inference.infer_shapes(model)
+    frames = [{"x": x} for x in random_frames(model, 8)["x"]]
+    found = compiled(folder, model, frames, sdk=sdk, min_offload=0)
+    assert found.sqnr_db(frames) > 20
+    return found, list(found.load(bundle.MODEL).graph.node)
+
+
+def ops(nodes):
+    return [node.op_type for node in nodes]
+
+
+def test_constants_are_joined_before_tidl_sees_them(tmp_path):
+    halves = {"p": (2, 4, 1, 1), "q": (2, 4, 1, 1)}
+    _, nodes = handed(tmp_path, "k = Concat<axis=0>(p, q)  y = Conv(a, k)", **halves)
+    assert "Concat" not in ops(nodes)
+
+
+def test_an_output_that_the_arm_reads_too_is_copied(tmp_path):
+    found, nodes = handed(tmp_path, "y = Sin(a)", "a y")
+    assert all("a" not in node.input for node in nodes)
+    assert next(node for node in nodes if "a" in node.output).name in found.manifest.options[DENY_LIST]
+
+
+def test_a_split_with_an_unread_part_becomes_slices(tmp_path):
+    body = "p, q = Split<axis=1>(a)  r = Relu(p)  y = Add(r, p)"
+    found, nodes = handed(tmp_path, body)
+    assert "Split" not in ops(nodes)
+    assert [len(names) for names in found.manifest.subgraphs] == [len(nodes)]
+
+
+def test_a_pad_is_kept_apart_from_the_pool_that_would_swallow_it(tmp_path):
+    body = "p = Pad(a, pads)  y = MaxPool<kernel_shape=[3,3]>(p)"
+    _, nodes = handed(tmp_path, body, pads=np.array([0, 0, 1, 1, 0, 0, 1, 1]))
+    assert ops(nodes)[-3:] == ["Pad", "Reshape", "MaxPool"]
+
+
+def test_a_pool_on_the_arm_has_padding_in_place_of_its_ceiling(tmp_path):
+    _, nodes = handed(tmp_path, "y = MaxPool<kernel_shape=[3,3], strides=[3,3], ceil_mode=1>(a)")
+    settings = {item.name: onnx.helper.get_attribute_value(item) for item in nodes[-1].attribute}
+    assert (settings.get("ceil_mode", 0), settings["pads"]) == (0, [0, 0, 1, 1])
+
+
+@pytest.mark.parametrize(
+    ("body", "outputs"),
+    [
+        ("r = Relu(a)  b = Conv(r, v)  y = Add(a, b)", "y"),
+        ("t = Transpose<perm=[0,2,3,1]>(a)  s = Sin(t)  y = Transpose<perm=[0,3,1,2]>(s)", "y"),
+        ("g = GlobalAveragePool(a)  y = Conv(g, v)  z = ReduceMean<axes=[2,3]>(a)", "y z"),
+    ],
+)
+def test_onnxruntimes_optimizations_find_nothing_to_change(body, outputs, tmp_path):
+    found, _ = handed(tmp_path, body, outputs)
+    assert simplified_nodes(found.load(bundle.MODEL)) == []
+
+
+def test_sdk_8_2_is_told_the_types_to_leave_out_since_it_takes_no_names(tmp_path):
+    body = "f = Flatten(a)  y = Softmax<axis=1>(f)"
+    found, _ = handed(tmp_path, body, sdk="8.2")
+    assert DENY_LIST not in found.manifest.options
+    assert "Softmax" in found.manifest.options[DENIED_TYPES].split(",")
