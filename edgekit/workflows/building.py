@@ -58,6 +58,7 @@ from edgekit.workflows.preparation import (
 
 _CHECK_FRAMES = 4
 _TYPICAL_FRAMES = 8
+_SEEN_FRAMES = 16
 
 
 def build(recipe: Recipe, origin: Origin, data: Path, folder: Path, tools: Toolchain | None) -> CompileResult:
@@ -194,10 +195,11 @@ def _predict(
 def _expected_error(
     manifest: Manifest, frames: Frames, selection: Selection, folder: Path
 ) -> tuple[ExpectedError, Comparison]:
-    chosen = frames.picked(selection.held or selection.spaced(_CHECK_FRAMES))
+    # TIDL's calibration saw every frame, and clips the strongest: the few held back would hide that.
+    held_back = bool(selection.held) and manifest.method == "static"
+    chosen = frames.picked(selection.held if held_back else selection.handed(_SEEN_FRAMES))
     comparison = write_check_frames(manifest, chosen, folder, _CHECK_FRAMES)
     outputs = tuple(map(OutputResult.of, comparison.outputs))
-    held_back = bool(selection.held) and manifest.method == "static"
     return ExpectedError(
         frames=len(chosen), held_back=held_back, mad=comparison.total.mad, outputs=outputs
     ), comparison

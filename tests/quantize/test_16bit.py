@@ -80,11 +80,17 @@ def test_wide_bundles_lie_on_their_grids(seed, tmp_path):
     assert found.sqnr_db(found.frames) > 55
 
 
-@methods
-def test_sixteen_bits_throughout_are_far_more_accurate(method, narrow, tmp_path):
-    found = compiled(tmp_path, chain(), FRAMES, method=method, bits=16)
+def test_sixteen_bits_throughout_are_far_more_accurate(narrow, tmp_path):
+    found = compiled(tmp_path, chain(), FRAMES, bits=16)
     assert (found.manifest.bits, found.result.quantization.wide_share) == (16, 1)
-    assert found.sqnr_db(FRAMES) > narrow.sqnr_db(FRAMES) + (25 if method == "static" else 0)
+    assert found.sqnr_db(FRAMES) > narrow.sqnr_db(FRAMES) + 25
+
+
+@pytest.mark.parametrize(("bits", "on_tis_emulator"), [(8, 21.35), (16, 22.02)])  # release 11_02_04_00
+def test_sixteen_bits_do_not_mend_what_tidls_calibration_clips(bits, on_tis_emulator, tmp_path):
+    found = compiled(tmp_path, chain(), FRAMES, method="tidl", bits=bits)
+    assert (found.manifest.bits, found.result.quantization.wide_share) == (bits, bits == 16)
+    assert found.sqnr_db(FRAMES) == pytest.approx(on_tis_emulator, abs=0.1)
 
 
 @methods

@@ -100,6 +100,8 @@ def test_the_ramp_saturates_on_tidls_route_alone(tmp_path):
         found = compiled(tmp_path / method, model, frames, method=method)
         got = np.array([frame["y"] for frame in run(found.load("sim.onnx"), frames)])
         errors[method], peaks[method] = abs(got - wanted).mean((1, 2, 3, 4)), got.max() / wanted.max()
+        [expected] = found.result.expected.outputs
+        assert expected.sqnr_db == pytest.approx(found.sqnr_db(frames), abs=0.01 if method == "tidl" else 3)
         assert ("*" in found.manifest.approximate) == (method == "tidl")
     assert peaks["tidl"] < 0.85 and 0.95 < peaks["static"] < 1.05
     assert errors["tidl"][-1] > 10 * errors["static"][-1]

@@ -1,10 +1,12 @@
 import json
+import sys
 
 import pytest
 from click.testing import CliRunner
 
 import edgekit
 from edgekit.cli import cli
+from tests.support import ti_double
 
 
 @pytest.fixture(autouse=True)
@@ -59,3 +61,11 @@ def test_a_file_cannot_be_the_folder(tmp_path):
     (tmp_path / "taken").touch()
     with pytest.raises(edgekit.InputError, match="Cannot write the demo"):
         edgekit.demo("taken")
+
+
+def test_with_tis_tools_the_demo_compiles_verifies_and_runs_on_the_emulator(tmp_path):
+    double = ti_double.install(tmp_path / "ti", sys.executable)
+    tools = ["--toolchain", str(double.tools), "--toolchain-python", str(double.python)]
+    result = json.loads(run("demo", *tools, "--json"))
+    assert (result["compile"]["compiled"], result["verify"]["ok"]) == (True, True)
+    assert result["eval"]["on"] == "emulator"

@@ -31,6 +31,8 @@ class Difference:
         return not self.is_within and self.allowed is not None
 
     def __str__(self) -> str:
+        if math.isinf(self.largest):
+            return "its size differs, or a value is not finite"
         size = f"{self.largest / self.step:g} step(s)" if self.step else f"{self.largest:g}"
         return f"{self.differing:,} of {self.values:,} values differ, by up to {size}"
 

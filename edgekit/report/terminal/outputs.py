@@ -1,3 +1,4 @@
+import math
 from collections.abc import Sequence
 
 from rich.console import Console
@@ -13,6 +14,8 @@ def show_outputs(console: Console, outputs: Sequence[OutputResult]) -> None:
         if o.pixels and o.differing_pixels is not None:
             share = f"{o.differing_pixels / o.pixels:.3%}"
             masks.append((o.name, f"{o.differing_pixels:,} of {o.pixels:,}", share))
+        elif math.isnan(o.sqnr_db) and o.max_abs == 0:
+            numbers.append((o.name, "-", "-", "no values to compare"))
         else:
             numbers.append((o.name, f"{o.mad:.4g}", f"{o.max_abs:.4g}", f"{o.sqnr_db:.1f} dB"))
     if numbers:
