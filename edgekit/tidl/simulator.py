@@ -108,8 +108,9 @@ class _Pen:
         """`position` is in float32, in the shape of the layer's result."""
         draft, values = self.draft, table.astype(np.float32)
         stored = draft.store(draft.own(f"table/{sha1(values.tobytes()).hexdigest()}"), values)
+        inside = draft.then("Clip", position, 0.0, len(values) - 0.5)  # eval feeds single layers any float
         flat = draft.then(
-            "Reshape", draft.then("Cast", position, to=TensorProto.INT32), np.array([-1], np.int64)
+            "Reshape", draft.then("Cast", inside, to=TensorProto.INT32), np.array([-1], np.int64)
         )
         found = draft.add("GatherElements", [stored, flat], draft.fresh(f"{position}/found"))
         return draft.then("Reshape", found, np.array(shape_of(self.fixed.layer.node.outputs[0]), np.int64))

@@ -3,11 +3,14 @@
 import numpy as np
 import onnx
 import pytest
+from rich.console import Console
 
 import edgekit
 from edgekit.bundle import TensorSpec
 from edgekit.evaluate import verdict
 from edgekit.evaluate.comparison import Comparison, OutputComparison
+from edgekit.report.results.eval import OutputResult
+from edgekit.report.terminal.outputs import show_outputs
 from tests.support.small_models import build
 
 CLASSIFIER = "(float[1,2,8,8] x) => (float[1,6] y) { a = Conv(x, w) f = Flatten(a) y = Gemm(f, v, b) }"
@@ -42,6 +45,12 @@ def test_detections_that_all_vanish(evaluate):
     assert (result.ok, "empty on every frame" in result.failures[0]) == (False, True)
 
 
+def test_an_output_that_was_never_compared_shows_no_figure():
+    [output] = compared((-1, 4), [(np.ones((10, 4)), np.ones((9, 4)))]).outputs
+    show_outputs(console := Console(record=True), [OutputResult.of(output)])
+    assert console.export_text().splitlines()[-1].split() == ["y", "-", "-", "no", "values", "to", "compare"]
+
+
 @pytest.mark.parametrize(("rows", "is_lost"), [(2, True), (9, False), (30, True)])
 def test_detections_that_mostly_vanish_or_multiply(rows, is_lost):
     found = compared((-1, 4), [(np.ones((10, 4)), np.ones((rows, 4)))] * 5)
@@ -68,11 +77,11 @@ def test_rows_that_change_places_are_not_blamed_on_quantization(evaluate):
     assert ["sorted by score" in warning for warning in result.warnings] == [True]
 
 
-@pytest.mark.parametrize(("calib_scale", "test_scale", "ok"), [(1, 0.2, True), (0.1, 1, False)])
-def test_a_probability_may_be_0_only_where_there_is_nothing_to_find(evaluate, calib_scale, test_scale, ok):
+@pytest.mark.parametrize(("test_scale", "bias", "ok"), [(0.2, -10, True), (4, -24, False)])
+def test_a_probability_may_be_0_only_where_there_is_nothing_to_find(evaluate, test_scale, bias, ok):
     text = "(float[1,2,8,8] x) => (float[1,1,8,8] y) { a = Conv(x, w, b) y = Sigmoid(a) }"
-    model = build(text, w=np.full((1, 2, 1, 1), 8, "f"), b=np.array([-10], "f"))
-    result = evaluate(model, test_scale * frames(8), calib_scale)
+    model = build(text, w=np.full((1, 2, 1, 1), 8, "f"), b=np.array([bias], "f"))
+    result = evaluate(model, test_scale * frames(8))
     assert result.outputs[0].sqnr_db < 1
     assert (result.ok, result.verdict.stage == "none") == (ok, ok)
 
