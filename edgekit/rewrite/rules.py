@@ -110,9 +110,9 @@ RULES = (
     ),
     Rule(
         "reshape",
-        "Squeeze becomes Reshape, as do a Transpose that moves no value and, for SDKs that lack it, "
-        "Unsqueeze.",
-        ("Squeeze", "Unsqueeze", "Transpose"),
+        "Squeeze becomes Reshape, as do a Transpose that moves no value, a Flatten after a Reshape or "
+        "Transpose and, for SDKs that lack it, Unsqueeze.",
+        ("Squeeze", "Unsqueeze", "Transpose", "Flatten"),
         elementwise.as_reshape,
     ),
     Rule(

@@ -5,7 +5,17 @@ from collections.abc import Callable
 import numpy as np
 import onnx_ir as ir
 
-from edgekit.graph.nodes import attribute, clip_bounds, data, parameter, resize_factors, shape_of, size_of
+from edgekit.graph.nodes import (
+    RESHAPES,
+    attribute,
+    clip_bounds,
+    data,
+    op_of,
+    parameter,
+    resize_factors,
+    shape_of,
+    size_of,
+)
 
 _WIDEST_SOFTMAX = 32  # an even spread then still has 8 of the 256 steps
 _IDLE = "changes nothing, so TIDL would drop it and rename its input"
@@ -74,8 +84,10 @@ def _max_pool(node: ir.Node) -> str | None:
     kernel, strides, pads = (attribute(node, name) for name in ("kernel_shape", "strides", "pads"))
     if kernel == strides == [1, 1]:
         return _IDLE
+    if kernel[0] == 1 and attribute(node, "ceil_mode"):
+        return "ceil_mode = 1, for which TIDL would add a window beyond the edge"
     sound = [[0] * 4, [(kernel[0] - 1) // 2] * 4]
-    if strides[0] == 2 and all((size + 1 - kernel[0]) % 2 == 0 for size in shape_of(data(node))[2:]):
+    if (kernel[0], strides[0]) == (3, 2) and all(size % 2 == 0 for size in shape_of(data(node))[2:]):
         sound.append([0, 0, 1, 1])  # as TensorFlow pads, where the last windows reach the padding
     return None if pads in sound else f"pads = {pads}, which TIDL would misplace"
 
@@ -84,6 +96,21 @@ def _transpose(node: ir.Node) -> str | None:
     shape = shape_of(data(node))
     order = [axis for axis in attribute(node, "perm", range(len(shape))[::-1]) if shape[axis] > 1]
     return "moves no value, so TIDL would take it for a Reshape" if order == sorted(order) else None
+
+
+def _flatten(node: ir.Node) -> str | None:
+    is_repeat = op_of(data(node).producer()) in RESHAPES | {"Transpose"}
+    return "follows a rearrangement, and TIDL can merge the two wrongly" if is_repeat else None
+
+
+def _reshape(node: ir.Node) -> str | None:
+    source = data(node).producer()
+    while source is not None and op_of(source) in RESHAPES | {"Relu", "Clip"}:
+        source = data(source).producer()
+    shape = shape_of(node.outputs[0])
+    if op_of(source) in ("Gemm", "MatMul") and len(shape) == 4 and shape[:3] == (1, 1, 1):
+        return "makes a Gemm's result an image of one row, which TIDL would store without its padding"
+    return None
 
 
 def _average_pool(node: ir.Node) -> str | None:
@@ -125,6 +152,8 @@ _CHECKS: dict[str, Callable[[ir.Node], str | None]] = {
     "Squeeze": lambda node: "TIDL's import can fail on a Squeeze",
     "AveragePool": _average_pool,
     "Transpose": _transpose,
+    "Flatten": _flatten,
+    "Reshape": _reshape,
     "Slice": _slice,
     "Split": _split,
     "Gemm": _gemm,

@@ -61,6 +61,25 @@ def test_a_pool_on_the_arm_has_padding_in_place_of_its_ceiling(tmp_path):
     assert (settings.get("ceil_mode", 0), settings["pads"]) == (0, [0, 0, 1, 1])
 
 
+def test_a_2x2_pool_gets_a_ceiling_in_place_of_its_padding(tmp_path):
+    body = "c = Conv(a, k)  y = MaxPool<kernel_shape=[2,2], strides=[2,2], pads=[0,0,1,1]>(c)"
+    found, nodes = handed(tmp_path, body, k=(4, 4, 2, 2))
+    settings = {item.name: onnx.helper.get_attribute_value(item) for item in nodes[-1].attribute}
+    assert (settings["ceil_mode"], settings["pads"], found.result.offload.cpu_nodes) == (1, [0] * 4, ())
+
+
+def test_a_flatten_after_a_reshape_becomes_a_reshape(tmp_path):
+    body = "r = Reshape(a, shape)  f = Flatten(r)  y = Gemm(f, k)"
+    found, nodes = handed(tmp_path, body, shape=np.array([1, 4, 4, 16]), k=(256, 3))
+    assert ("Flatten" in ops(nodes), found.result.offload.cpu_nodes) == (False, ())
+
+
+def test_a_gemms_row_becomes_an_image_on_the_arm(tmp_path):
+    body = "f = Flatten(a)  g = Gemm(f, k)  r = Reshape(g, shape)  y = Conv<pads=[1,1,1,1]>(r, u)"
+    found, _ = handed(tmp_path, body, shape=np.array([1, 1, 1, 6]), k=(256, 6), u=(2, 1, 3, 3))
+    assert [node.op for node in found.result.offload.cpu_nodes] == ["Reshape"]
+
+
 @pytest.mark.parametrize(
     ("body", "outputs"),
     [
