@@ -20,7 +20,7 @@ from edgekit.quantize.selection import Selection
 from edgekit.quantize.sensitivity import Profile, profile
 from edgekit.quantize.steering import steer
 from edgekit.quantize.untying import untie_sums
-from edgekit.rewrite.boundaries import align_branches, copy_shared_outputs
+from edgekit.rewrite.boundaries import align_branches, mend_ends
 from edgekit.targets import SDKS, Sdk
 from edgekit.tidl.arithmetic import Mode
 from edgekit.tidl.layers import Kind, Network
@@ -80,7 +80,7 @@ def quantize(
         fitter = Fitter(flow, len(fitted), plan.profiles, precisions, 16 if wide.whole_model else 8)
         ends, found = _entries(network), fitter.run(handles(network, accepted))
         losses = losses or found
-        copy_shared_outputs(model, sdk, denied)
+        mend_ends(model, sdk, denied)
         if _entries(network := _lowered(model, sdk, denied)) == ends:
             break
     return Quantized(

@@ -7,7 +7,7 @@ from edgekit.graph.editor import Editor
 from edgekit.graph.nodes import attribute, data, is_static, name_of, op_of, reads, shape_of, variables
 from edgekit.graph.simplification import FUNCTIONS
 from edgekit.targets import Sdk
-from edgekit.tidl.plan import leaving, plan_offload
+from edgekit.tidl.plan import entering, leaving, plan_offload
 
 # A link of each pattern that TIDL fuses and offloads before it looks at the deny list.
 _FUSED_LINKS = {
@@ -80,10 +80,23 @@ def align_branches(model: ir.Model, sdk: Sdk, denied: dict[str, str]) -> None:
         _delay_entries(trial, sdk, also_denied)
         if len(plan_offload(trial, sdk, also_denied).subgraphs) < before:
             _delay_entries(model, sdk, denied)
-    copy_shared_outputs(model, sdk, denied)
+    mend_ends(model, sdk, denied)
 
 
-def copy_shared_outputs(model: ir.Model, sdk: Sdk, denied: dict[str, str]) -> None:
+def mend_ends(model: ir.Model, sdk: Sdk, denied: dict[str, str]) -> None:
+    """Keep from the subgraphs' ends what TIDL fails on."""
+    while readers := [
+        reader
+        for nodes in plan_offload(model, sdk, denied).subgraphs
+        for value in entering(nodes)
+        for reader in value.consumers()
+        if value.dtype == ir.DataType.INT64 and reader in nodes
+    ]:
+        denied.update(dict.fromkeys(map(name_of, readers), "a subgraph cannot take int64"))
+    _copy_shared_outputs(model, sdk, denied)
+
+
+def _copy_shared_outputs(model: ir.Model, sdk: Sdk, denied: dict[str, str]) -> None:
     """TI's provider lists an output twice if a node outside its subgraph reads it, and TIDL then fails."""
     editor = Editor(model)
     while shared := [

@@ -65,7 +65,8 @@ def _conv(node: ir.Node) -> str | None:
     sound = [[0] * 4]
     if strides[0] < 3 and (spans % 2).all():
         sound.append(halves * 2)
-    if strides[0] == 2 or (strides[0] == 1 and spans.tolist() == [2, 2]):
+    is_reached = strides[0] == 1 or all(size % 2 for size in shape_of(data(node))[2:])
+    if (strides[0] < 3 and is_reached) if spans.tolist() == [2, 2] else strides[0] == 2:
         sound.append([half - 1 for half in halves] + halves)  # as TensorFlow pads
     return None if pads in sound else f"pads = {pads}, which TIDL would misplace"
 

@@ -68,6 +68,24 @@ def test_a_2x2_pool_gets_a_ceiling_in_place_of_its_padding(tmp_path):
     assert (settings["ceil_mode"], settings["pads"], found.result.offload.cpu_nodes) == (1, [0] * 4, ())
 
 
+def test_padding_that_a_2x2_convolution_never_reaches_is_left_out(tmp_path):
+    found, nodes = handed(tmp_path, "y = Conv<strides=[2,2], pads=[0,0,1,1]>(a, k)", k=(4, 4, 2, 2))
+    pads = [item.ints for node in nodes for item in node.attribute if item.name == "pads"]
+    assert ([0, 0, 1, 1] in pads, found.result.offload.cpu_nodes) == (False, ())
+
+
+def test_a_cast_that_would_start_a_subgraph_stays_on_the_arm(tmp_path):
+    body = """b = Conv(a, v)  m = ArgMax<axis=1>(b)  z = Cast<to=2>(m)
+        c = Conv(a, k)  s = Sin(c)  y = Conv(s, v)"""
+    model = build(
+        f"(float[1,2,8,8] x) => (uint8[1,1,8,8] z, float[1,4,8,8] y) {{ {STEM} {body} }}",
+        k=(4, 4, 1, 1),
+        **WEIGHTS,
+    )
+    found = compiled(tmp_path, model, [{"x": x} for x in random_frames(model, 8)["x"]])
+    assert "Cast" in [node.op for node in found.result.offload.cpu_nodes]
+
+
 def test_a_flatten_after_a_reshape_becomes_a_reshape(tmp_path):
     body = "r = Reshape(a, shape)  f = Flatten(r)  y = Gemm(f, k)"
     found, nodes = handed(tmp_path, body, shape=np.array([1, 4, 4, 16]), k=(256, 3))
