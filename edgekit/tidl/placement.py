@@ -11,6 +11,7 @@ from edgekit.graph.nodes import (
     is_static,
     multiply_accumulates,
     name_of,
+    only_consumer,
     op_of,
     reads,
     shape_of,
@@ -35,6 +36,8 @@ def place(model: ir.Model, sdk: Sdk, requested: Reasons | None = None) -> dict[s
     for node in _decoding_tail(nodes, reasons):
         if node not in (requested or {}):
             reasons[node] = "decodes the results: boxes and scores must not share one 8-bit scale"
+    for node in filter(_follows_a_shared_transpose, nodes):
+        reasons.setdefault(node, "TIDL would fuse it with the Transpose before it, which others read too")
     if not takes_ranges(sdk):
         for node in _tail(nodes):
             if op_of(node) in SQUASHING and not _is_a_gate(node):
@@ -84,6 +87,15 @@ def _tail(nodes: list[ir.Node]) -> list[ir.Node]:
         if not _is_learned(node) and all(reader in tail for reader in _readers(node, nodes)):
             tail[node] = None
     return [node for node in nodes if node in tail]
+
+
+def _follows_a_shared_transpose(node: ir.Node) -> bool:
+    if op_of(node) != "Transpose":
+        return False
+    between = [data(node)]
+    while (source := between[-1].producer()) is not None and op_of(source) in RESHAPES:
+        between.append(data(source))
+    return op_of(source) == "Transpose" and not all(map(only_consumer, between))
 
 
 def _is_a_gate(node: ir.Node) -> bool:

@@ -86,6 +86,13 @@ def test_a_cast_that_would_start_a_subgraph_stays_on_the_arm(tmp_path):
     assert "Cast" in [node.op for node in found.result.offload.cpu_nodes]
 
 
+def test_the_second_of_two_transposes_stays_on_the_arm_if_the_first_is_shared(tmp_path):
+    body = """t = Transpose<perm=[0,1,3,2]>(a)  u = Transpose<perm=[0,2,1,3]>(t)
+        y = Conv(t, v)  z = Conv(u, k)"""
+    found, _ = handed(tmp_path, body, "y z", k=(2, 8, 1, 1))
+    assert [node.op for node in found.result.offload.cpu_nodes] == ["Transpose"]
+
+
 def test_a_flatten_after_a_reshape_becomes_a_reshape(tmp_path):
     body = "r = Reshape(a, shape)  f = Flatten(r)  y = Gemm(f, k)"
     found, nodes = handed(tmp_path, body, shape=np.array([1, 4, 4, 16]), k=(256, 3))
