@@ -10,6 +10,9 @@ from edgekit.targets import Sdk
 from edgekit.tidl.operators import refusal
 from edgekit.tidl.partition import MAX_SUBGRAPHS, partition
 
+# TIDL's files have room for more, but beyond these its importer and its provider overrun their buffers.
+_MAX_INPUTS, _MAX_OUTPUTS = 16, 32
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -41,6 +44,9 @@ def plan_offload(model: ir.Model, sdk: Sdk, denied: Mapping[str, str]) -> Plan:
         why = f"SDK {sdk.name} can keep one {op} on the Arm only with all the others"
         reasons |= {node: reasons[node] or why for node in model.graph if node.op_type == op}
     groups = partition(model.graph, {node for node, reason in reasons.items() if reason is None}, sdk)
+    if crowding := [name_of(node) for group in groups for node in _crowding(group)]:
+        why = f"would give a subgraph more than TIDL's {_MAX_INPUTS} inputs or {_MAX_OUTPUTS} outputs"
+        return plan_offload(model, sdk, {**denied, **dict.fromkeys(crowding, why)})
     for group in sorted(groups, key=_work, reverse=True)[MAX_SUBGRAPHS:]:
         groups.remove(group)
         reasons.update(dict.fromkeys(group, f"TIDL runs {MAX_SUBGRAPHS} subgraphs, and others do more work"))
@@ -69,6 +75,14 @@ def leaving(nodes: list[ir.Node]) -> list[ir.Value]:
     inside = set(nodes)
     values = [value for node in nodes for value in node.outputs]
     return [value for value in values if value.is_graph_output() or not inside.issuperset(value.consumers())]
+
+
+def _crowding(nodes: list[ir.Node]) -> list[ir.Node]:
+    """One node on the Arm ends the subgraph, so the next starts with room for its own inputs."""
+    if excess := set(entering(nodes)[_MAX_INPUTS:]):
+        return [next(node for node in nodes if not excess.isdisjoint(node.inputs))]
+    excess = set(leaving(nodes)[_MAX_OUTPUTS:])
+    return [node for node in nodes if not excess.isdisjoint(node.outputs)]
 
 
 def _work(nodes: list[ir.Node]) -> int:

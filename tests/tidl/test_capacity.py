@@ -8,8 +8,9 @@ import pytest
 import edgekit
 from edgekit.graph.clean import clean
 from edgekit.targets import find_sdk
+from edgekit.tidl import capacity
 from edgekit.tidl.capacity import capacity_warnings
-from edgekit.tidl.plan import plan_offload
+from edgekit.tidl.plan import entering, leaving, plan_offload
 from tests.support.small_models import build, random_frames
 
 IMAGE = "float[1,2,4,4]"
@@ -33,26 +34,35 @@ def with_layers(count):
     return build(f"({IMAGE} t0) => ({IMAGE} t{count}) {{ {body} }}")
 
 
+def planned(model, sdk):
+    return plan_offload(clean(ir.from_proto(onnx.shape_inference.infer_shapes(model)), sdk), sdk, {})
+
+
 def warnings(model, release):
-    sdk = find_sdk(release)
-    plan = plan_offload(clean(ir.from_proto(onnx.shape_inference.infer_shapes(model)), sdk), sdk, {})
+    plan = planned(model, sdk := find_sdk(release))
     assert plan.subgraphs
     return list(capacity_warnings(plan, sdk))
 
 
-@pytest.mark.parametrize(
-    ("make", "most", "release", "amount"),
-    [
-        (with_inputs, 32, "11.2", "33 inputs"),
-        (with_outputs, 128, "11.2", "129 outputs"),
-        (with_outputs, 32, "8.6", "33 outputs"),
-        (with_layers, 1532, "9.2", "about 1537 layers"),
-    ],
-)
-def test_one_too_many_gets_a_warning(make, most, release, amount):
-    assert warnings(make(most), release) == []
-    (warning,) = warnings(make(most + 1), release)
-    assert amount in warning
+def test_one_layer_too_many_gets_a_warning():
+    assert warnings(with_layers(1532), "9.2") == []
+    (warning,) = warnings(with_layers(1533), "9.2")
+    assert "about 1537 layers" in warning
+
+
+@pytest.mark.parametrize(("count", "inputs"), [(16, [16]), (18, [16, 2]), (40, [16, 16, 8])])
+def test_a_subgraph_ends_at_16_inputs(count, inputs):
+    plan = planned(with_inputs(count), find_sdk("11.2"))
+    assert [len(entering(nodes)) for nodes in plan.subgraphs] == inputs
+    assert len(plan.on_arm) == len(inputs) - 1
+    assert all("16 inputs" in reason for reason in plan.on_arm.values())
+
+
+@pytest.mark.parametrize("count", [32, 33, 50])
+def test_a_subgraph_has_at_most_32_outputs(count):
+    plan = planned(with_outputs(count), find_sdk("11.2"))
+    assert [len(leaving(nodes)) for nodes in plan.subgraphs] == [32]
+    assert len(plan.on_arm) == count - 32
 
 
 def test_a_release_that_cuts_long_subgraphs_needs_no_warning():
@@ -61,8 +71,9 @@ def test_a_release_that_cuts_long_subgraphs_needs_no_warning():
 
 def test_inspect_and_compile_both_warn(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    onnx.save(model := with_outputs(33), "net.onnx")
+    monkeypatch.setattr(capacity, "_MAX_LAYERS", 10)
+    onnx.save(model := with_outputs(4), "net.onnx")
     np.save("frames.npy", random_frames(model, 8)["x"])
     (warning,) = edgekit.inspect("net.onnx", sdk="8.6").warnings
-    assert "33 outputs, and TIDL of SDK 8.6 holds 32" in warning
+    assert "about 14 layers, and TIDL of SDK 8.6 holds 10" in warning
     assert warning in edgekit.compile("net.onnx", "frames.npy", "out", sdk="8.6", toolchain="none").warnings
