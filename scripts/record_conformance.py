@@ -42,21 +42,26 @@ CALIBRATED = 8  # every so many seeds, TIDL calibrates the ranges as old release
 
 
 def record(seed, tools, sdk, folder):
-    """The record's files by name."""
+    """The record's files by name. None if the case is left out."""
     with (
         mock.patch.object(building, "import_model", wraps=building.import_model) as importing,
         mock.patch.object(building, "confirm", wraps=building.confirm) as confirming,
         mock.patch.object(static, "takes_ranges", return_value=bool(seed % CALIBRATED)),
     ):
-        if failure := trial(generate(seed), folder, tools, sdk.name):
-            sys.exit(f"Seed {seed}: {failure.message}")
+        failure = trial(generate(seed), folder, tools, sdk.name)
+    if failure and seed % CALIBRATED:
+        sys.exit(f"Seed {seed}: {failure.message}")
+    # A new release numbers the rows of its parameter log by the file of ranges, so that log needs one.
+    if failure and not failure.code.startswith("parameters-"):
+        print(f"Seed {seed} is left out, as it disagrees under TIDL's calibration: {failure.message}")
+        return None
     _, options, calibration, _, ranges = importing.call_args.args
     imported, made = confirming.call_args.args[3], bundle.Bundle.open(folder / "bundle")
     manifest, network = made.manifest, imported.network
     frame = seeded_frame(seed, [network.tensors[name] for name in network.inputs])
     outputs, traces = emulate(made, tools, imported, frame)
     in_float = [name for name in outputs if network.producers[name].kind is Kind.ARM]
-    arrays = {f"trace:{name}": traces[name] for name in manifest.approximate}
+    arrays = {f"trace:{name}": traces[name] for name in manifest.approximate if name in traces}
     arrays |= {
         f"output:{name}": outputs[name] for name in (*in_float, *outputs.keys() & manifest.approximate)
     }
@@ -108,7 +113,7 @@ def main():
             seed = next(seeds)
             with tempfile.TemporaryDirectory() as scratch, suppress(NothingOffloaded):
                 files = record(seed, tools, sdk, Path(scratch))
-                if len(lzma.compress(b"".join(files.values()))) <= LARGEST:
+                if files and len(lzma.compress(b"".join(files.values()))) <= LARGEST:
                     left -= 1
                     for name, content in files.items():
                         member = tarfile.TarInfo(f"{seed}/{name}")
