@@ -132,10 +132,6 @@ def multiply_accumulates(node: ir.Node) -> int:
     return 0
 
 
-def is_depthwise(node: ir.Node) -> bool:
-    return bool(attribute(node, "group", 1) == shape_of(data(node))[1] == shape_of(node.outputs[0])[1])
-
-
 def clip_bounds(node: ir.Node) -> tuple[float, float]:
     """The interval that a Relu or Clip keeps."""
     if op_of(node) == "Relu":

@@ -10,7 +10,6 @@ from edgekit.graph.nodes import (
     attribute,
     clip_bounds,
     data,
-    is_depthwise,
     is_static,
     op_of,
     operand,
@@ -81,6 +80,12 @@ def _axis(allowed: str, default: int, *from_last: int, until: Release = LAST) ->
 
 def _square(kernel: list[int], *sizes: int) -> bool:
     return kernel[0] == kernel[1] and kernel[0] in sizes
+
+
+def _is_depthwise(node: ir.Node) -> bool:
+    """TIDL takes one group's channels for all, so N groups of N channels with one output each count too."""
+    group, channels = attribute(node, "group", 1), shape_of(data(node))[1]
+    return bool(group == shape_of(node.outputs[0])[1] and channels in (group, group * group))
 
 
 def _is_listed_conv(node: ir.Node, kernel: list[int], stride: int) -> bool:
@@ -182,18 +187,18 @@ OPERATORS = (
             _window(
                 "depthwise 3x3, 5x5 or 7x7 at stride 1 or 2, and 1x1 or 1x3 at stride 1",
                 lambda n, k, s: (
-                    not is_depthwise(n)
+                    not _is_depthwise(n)
                     or (_square(k, 3, 5, 7) and s <= 2)
                     or (k in ([1, 1], [1, 3]) and s == 1)
                 ),
             ),
             Limit(
                 "depthwise with a left pad up to 32",
-                lambda n: _unless(not is_depthwise(n) or attribute(n, "pads")[1] <= 32, "a wider pad"),
+                lambda n: _unless(not _is_depthwise(n) or attribute(n, "pads")[1] <= 32, "a wider pad"),
             ),
             _window(
                 "depthwise at stride 2 only with 3x3",
-                lambda n, k, s: not is_depthwise(n) or s == 1 or _square(k, 3),
+                lambda n, k, s: not _is_depthwise(n) or s == 1 or _square(k, 3),
                 until=(9, 2),
             ),
         ),

@@ -30,6 +30,12 @@ def ops(nodes):
     return [node.op_type for node in nodes]
 
 
+def test_two_groups_of_two_channels_get_a_kernel_that_a_depthwise_layer_may_have(tmp_path):
+    _, nodes = handed(tmp_path, "y = Conv<group=2>(a, k)", k=(2, 2, 2, 2))
+    last = [node for node in nodes if node.op_type == "Conv"][-1]
+    assert list(onnx.helper.get_node_attr_value(last, "kernel_shape")) == [3, 3]
+
+
 def test_constants_are_joined_before_tidl_sees_them(tmp_path):
     halves = {"p": (2, 4, 1, 1), "q": (2, 4, 1, 1)}
     _, nodes = handed(tmp_path, "k = Concat<axis=0>(p, q)  y = Conv(a, k)", **halves)
