@@ -48,7 +48,8 @@ class Layer:
 
     @property
     def op(self) -> str:
-        return op_of(self.node) if self.nodes else ""
+        """Empty for a conversion, and for a run on the Arm, whose first node says nothing of its result."""
+        return op_of(self.node) if self.nodes and self.kind is not Kind.ARM else ""
 
     @property
     def output(self) -> str:

@@ -28,4 +28,4 @@ class UserNames:
         while self.of(tensor) not in self.known and (source := self.network.producers.get(tensor)):
             tensor = next(iter(source.inputs), "")
         added = "" if name in self.known else f", which edgekit added after {self.of(tensor)!r}"
-        return f"{name!r} ({layer.op}{added})"
+        return f"{name!r} ({layer.op or 'on the Arm'}{added})"

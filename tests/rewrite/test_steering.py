@@ -36,6 +36,12 @@ def test_two_groups_of_two_channels_get_a_kernel_that_a_depthwise_layer_may_have
     assert list(onnx.helper.get_node_attr_value(last, "kernel_shape")) == [3, 3]
 
 
+def test_nodes_on_the_arm_get_no_clip_for_starting_with_a_conv_transpose(tmp_path):
+    body = "t = ConvTranspose<strides=[3,2]>(a, v)  y = Sin(t)"
+    _, nodes = handed(tmp_path, body)
+    assert ops(nodes)[-2:] == ["ConvTranspose", "Sin"]
+
+
 def test_constants_are_joined_before_tidl_sees_them(tmp_path):
     halves = {"p": (2, 4, 1, 1), "q": (2, 4, 1, 1)}
     _, nodes = handed(tmp_path, "k = Concat<axis=0>(p, q)  y = Conv(a, k)", **halves)
