@@ -194,6 +194,17 @@ def test_a_gross_difference_fails_where_subgraphs_overwrite_their_traces(compile
     assert blamed(result) == {"emulator-differs": None}
 
 
+def test_a_conversion_is_traced_when_its_reader_is_known_only_by_a_reshape(compile_with):
+    text = """(float[1,3,8,8] x) => (float[1,4,6,6] y) <int64[8] pads = {0,0,1,1,0,0,1,1}> {
+        waved = Sin(x)
+        padded = Pad(waved, pads)
+        pooled = MaxPool<kernel_shape=[3,3]>(padded)
+        y = Conv(pooled, wa, ba)
+    }"""
+    result = compile_with(text, offsets={"waved@1": 1}, untraced=["padded/inner"])
+    assert "Layer by layer" in message(result, "emulator")
+
+
 def test_layers_in_16_bits_are_confirmed(compile_with):
     result = compile_with(CHAIN, "--layer-16bit", "first")
     assert result["quantization"]["wide_layers"] > 0

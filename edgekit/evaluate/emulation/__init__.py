@@ -98,7 +98,8 @@ class Emulation:
             converted = {
                 name
                 for output in made & network.producers.keys()
-                for name in network.producers[output].inputs
+                for reader in (output, network.before_reshapes(output))
+                for name in network.producers[reader].inputs
             }
             for layer in (layer for layer in self.imported.fixed if layer.kind is not Kind.INDEX):
                 for name in set(layer.outputs) & (made if layer.nodes else converted):
