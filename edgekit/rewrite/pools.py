@@ -34,7 +34,7 @@ def max_pool(site: Site) -> ir.Value | None:
         if rows and columns:
             value = site.x
             for (size, stride), (top, bottom), (left, right) in zip(chain, rows, columns, strict=True):
-                value = _max_step(site, value, size, stride, [top, left, bottom, right])
+                value = max_step(site, value, size, stride, [top, left, bottom, right])
             return site.fitted(value)
     return None
 
@@ -103,7 +103,7 @@ def _pool(
     return site.editor.add(op, x, **settings)
 
 
-def _max_step(site: Site, x: ir.Value, size: int, stride: int, pads: list[int]) -> ir.Value:
+def max_step(site: Site, x: ir.Value, size: int, stride: int, pads: list[int]) -> ir.Value:
     """Where TIDL would misplace the padding, it pools more windows, and the right ones are picked."""
     direct = _pool(site, "MaxPool", x, size, stride, pads)
     if site.accepts(direct) or (size != 3 and any(pads[:2])):

@@ -6,6 +6,7 @@ import onnx_ir as ir
 from edgekit.graph.editor import Operand
 from edgekit.graph.nodes import attribute, attributes, constant, data, op_of, parameter, shape_of, variables
 from edgekit.rewrite.convolutions import Conv, convolve
+from edgekit.rewrite.pools import max_step
 from edgekit.rewrite.site import Site
 
 WINDOWS = ("Conv", "AveragePool", "MaxPool", "GlobalAveragePool")
@@ -35,10 +36,11 @@ def _window(site: Site) -> ir.Value | None:
         return None
     (taps,), (before, after) = attribute(node, "kernel_shape"), attribute(node, "pads")
     strides, dilations = (tuple(attribute(node, name, [1])) * 2 for name in ("strides", "dilations"))
-    if op_of(node) == "MaxPool":  # TIDL's are square, and padding takes no part in a maximum
-        pads = [(taps - 1) // 2, before, taps // 2, after]
-        square = {"kernel_shape": [taps] * 2, "strides": list(strides), "pads": pads}
-        return site.editor.add("MaxPool", x, **square) if dilations == (1, 1) else None
+    if op_of(node) == "MaxPool":  # TIDL's are square; neither padding nor a repeated row changes a maximum
+        x = site.editor.add("Concat", x, x, axis=2) if taps == 2 else x
+        pads = [(taps - 1) // 2, before, (taps - 1) // 2, after]
+        is_small = taps <= 3 and max(before, after) <= 1 and not attribute(node, "ceil_mode")
+        return max_step(site, x, taps, strides[0], pads) if is_small and dilations == (1, 1) else None
     if op_of(node) == "Conv":
         weights, bias, group = parameter(node, 1), parameter(node, 2), attribute(node, "group", 1)
     elif attribute(node, "count_include_pad") or before == after == 0:

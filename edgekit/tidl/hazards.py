@@ -65,8 +65,8 @@ def _conv(node: ir.Node) -> str | None:
     sound = [[0] * 4]
     if strides[0] < 3 and (spans % 2).all():
         sound.append(halves * 2)
-    is_reached = strides[0] == 1 or all(size % 2 for size in shape_of(data(node))[2:])
-    if (strides[0] < 3 and is_reached) if spans.tolist() == [2, 2] else strides[0] == 2:
+    is_reached = all(size % 2 for size in shape_of(data(node))[2:])
+    if strides[0] == 2 and (is_reached or spans.tolist() != [2, 2]):
         sound.append([half - 1 for half in halves] + halves)  # as TensorFlow pads
     return None if pads in sound else f"pads = {pads}, which TIDL would misplace"
 
@@ -87,6 +87,8 @@ def _max_pool(node: ir.Node) -> str | None:
         return _IDLE
     if kernel[0] == 1 and attribute(node, "ceil_mode"):
         return "ceil_mode = 1, for which TIDL would add a window beyond the edge"
+    if not any(pads) and min(shape_of(data(node))[2:]) < kernel[0]:
+        return "a window larger than its input, which TIDL would misplace"
     sound = [[0] * 4, [(kernel[0] - 1) // 2] * 4]
     if (kernel[0], strides[0]) == (3, 2) and all(size % 2 == 0 for size in shape_of(data(node))[2:]):
         sound.append([0, 0, 1, 1])  # as TensorFlow pads, where the last windows reach the padding

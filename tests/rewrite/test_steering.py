@@ -42,6 +42,19 @@ def test_nodes_on_the_arm_get_no_clip_for_starting_with_a_conv_transpose(tmp_pat
     assert ops(nodes)[-2:] == ["ConvTranspose", "Sin"]
 
 
+def test_a_2x2_kernel_that_keeps_the_size_gets_even_padding(tmp_path):
+    _, nodes = handed(tmp_path, "y = Conv<pads=[0,0,1,1]>(a, k)", k=(4, 4, 2, 2))
+    pads = [onnx.helper.get_node_attr_value(node, "pads") for node in nodes if node.op_type == "Conv"]
+    assert all(len(set(four)) == 1 for four in pads)
+
+
+def test_no_pool_window_is_larger_than_its_input(tmp_path):
+    body = "r = Reshape(a, row)  y = MaxPool<kernel_shape=[2], strides=[2]>(r)"
+    found, nodes = handed(tmp_path, body, row=np.array([1, 4, 64]))
+    assert [len(names) for names in found.manifest.subgraphs] == [len(nodes)]
+    assert ops(nodes).index("Concat") < ops(nodes).index("MaxPool")
+
+
 def test_constants_are_joined_before_tidl_sees_them(tmp_path):
     halves = {"p": (2, 4, 1, 1), "q": (2, 4, 1, 1)}
     _, nodes = handed(tmp_path, "k = Concat<axis=0>(p, q)  y = Conv(a, k)", **halves)
