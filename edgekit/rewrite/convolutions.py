@@ -12,6 +12,7 @@ import onnx_ir as ir
 from edgekit.bundle import Array
 from edgekit.graph.nodes import attribute, attributes, data, op_of, operand, parameter, shape_of, variables
 from edgekit.rewrite.site import Site
+from edgekit.tidl.hazards import hazard
 
 _MOST_TAPS = 7
 
@@ -266,6 +267,11 @@ def _dense(site: Site, x: ir.Value, weights: Array, bias: Array | None) -> ir.Va
     if (rows := math.prod(outer)) == 1:
         return site.editor.add("Gemm", site.reshaped(x, (1, width)), weights, bias, transB=1)
     pixels = site.reshaped(x, (1, rows // outer[-1], outer[-1], width))
-    image = site.editor.add("Transpose", pixels, perm=[0, 3, 1, 2])
-    result = Conv(weights[:, :, None, None], bias).write(site, image)
-    return site.editor.add("Transpose", result, perm=[0, 2, 3, 1])
+    result = Conv(weights[:, :, None, None], bias).write(site, _transposed(site, pixels, [0, 3, 1, 2]))
+    return _transposed(site, result, [0, 2, 3, 1])
+
+
+def _transposed(site: Site, x: ir.Value, order: list[int]) -> ir.Value:
+    """A single channel does not move, and TIDL must then get a Reshape."""
+    moved = site.editor.add("Transpose", x, perm=order)
+    return site.reshaped(x, shape_of(moved)) if hazard(site.editor.added[-1]) else moved

@@ -58,7 +58,7 @@ LEFT_ALONE = {
     "a dead branch that broadcasts": lambda g, x: g.Add(g.GlobalAveragePool(x), g.Mul(g.Sin(x), 0.0)),
     "a reversed slice": lambda g, x: g.Slice(x, [-1], [-99], [3], [-1]),
     "strided channels": lambda g, x: g.Slice(x, [0], [4], [1], [2]),
-    "a supported split": lambda g, x: g.Split(x, [1, 3], axis=1, results=2),
+    "a supported split": lambda g, x: list(map(g.Sigmoid, g.Split(x, [1, 3], axis=1, results=2))),
     "reflected padding": lambda g, x: conv(g, g.Pad(x, [0, 0, 1, 1] * 2, mode="reflect")),
     "padding with ones": lambda g, x: conv(g, g.Pad(x, [0, 0, 1, 1] * 2, 1.0)),
     "padding that crops": lambda g, x: conv(g, g.Pad(x, [0, 0, -1, 1] * 2)),
