@@ -15,10 +15,13 @@ def fence(model: ir.Model, denied: dict[str, str], *, may_widen: bool) -> None:
     for node in [node for node in model.graph if is_static(node.outputs[0])]:
         if node.name not in denied:
             _separate_repeats(editor.at(node), node)
-        if _would_move(node) or (node.name not in denied and _is_misjoined(node, denied, may_widen)):
-            editor.extend(node.outputs[0], partial(_reshape, editor))
-            if node.name in denied:
-                denied[name_of(editor.added[-1])] = denied[name_of(node)]
+        for value in node.outputs:
+            if _would_move(node) or (
+                node.name not in denied and _is_misjoined(node, value, denied, may_widen)
+            ):
+                editor.extend(value, partial(_reshape, editor))
+                if node.name in denied:
+                    denied[name_of(editor.added[-1])] = denied[name_of(node)]
 
 
 def _reshape(editor: Editor, value: ir.Value) -> ir.Value:
@@ -39,19 +42,19 @@ def _would_move(node: ir.Node) -> bool:
     return op_of(node) == "Transpose" and not _ENDS_A_TRANSPOSE.issuperset(map(op_of, node.successors()))
 
 
-def _is_misjoined(node: ir.Node, denied: dict[str, str], may_widen: bool) -> bool:
-    readers = [reader for reader in node.outputs[0].consumers() if reader.name not in denied]
+def _is_misjoined(node: ir.Node, value: ir.Value, denied: dict[str, str], may_widen: bool) -> bool:
+    readers = [reader for reader in value.consumers() if reader.name not in denied]
     ops = set(map(op_of, readers))
     match op_of(node):
         case "Pad":  # its zeros would count as a pool's padding, or replace a convolution's
             return bool(ops & {"MaxPool", "AveragePool", "GlobalAveragePool", "Conv"})
         case "AveragePool" | "GlobalAveragePool":  # a 1x1 Conv would become a Gemm, of another shape
-            is_point = shape_of(node.outputs[0])[2:] == (1, 1)
+            is_point = shape_of(value)[2:] == (1, 1)
             return is_point and any(attribute(reader, "kernel_shape") == [1, 1] for reader in readers)
-        case "Slice":  # two become one crop, whoever else reads the first
-            return "Slice" in ops and not only_consumer(node.outputs[0])
+        case "Slice" | "Split":  # two slices become one crop, whoever else reads the first
+            return "Split" in ops or ("Slice" in ops and not only_consumer(value))
         case "Sigmoid":  # a SiLU would take it from its other readers
-            return any(_is_silu(reader) for reader in readers) and not only_consumer(node.outputs[0])
+            return any(_is_silu(reader) for reader in readers) and not only_consumer(value)
         case "Gemm" | "MatMul":  # in 16 bits there is no kernel from signed to unsigned
             return may_widen and bool(ops & {"Relu", "Clip"})
         case "Mul":  # the activation would replace the SiLU

@@ -55,6 +55,13 @@ def test_no_pool_window_is_larger_than_its_input(tmp_path):
     assert ops(nodes).index("Concat") < ops(nodes).index("MaxPool")
 
 
+def test_each_part_that_is_split_again_is_kept_apart(tmp_path):
+    body = "p, q = Split<axis=3>(a)  r, s = Split<axis=2>(q)  t = Concat<axis=2>(s, r)  y = Add(t, p)"
+    _, nodes = handed(tmp_path, body)
+    first = ops(nodes).index("Split")
+    assert ops(nodes)[first : first + 3] == ["Split", "Reshape", "Split"]
+
+
 def test_constants_are_joined_before_tidl_sees_them(tmp_path):
     halves = {"p": (2, 4, 1, 1), "q": (2, 4, 1, 1)}
     _, nodes = handed(tmp_path, "k = Concat<axis=0>(p, q)  y = Conv(a, k)", **halves)
