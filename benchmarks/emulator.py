@@ -13,10 +13,11 @@ from comparison.cases import Case, literal_session, load_cases
 from onnx import TensorProto, helper, numpy_helper
 
 import edgekit
-from edgekit.bundle import SIM, Bundle, Feed
-from edgekit.runtime.inference import on_emulator
-from edgekit.runtime.toolchain import Toolchain, find_toolchain
+from edgekit.bundle import SIM, Bundle
+from edgekit.runners.tidl import on_emulator
 from edgekit.targets import Sdk, find_sdk
+from edgekit.tensors import Feed
+from edgekit.toolchain import Toolchain, find_toolchain
 
 
 def _calibration(**switches: int) -> dict[str, object]:

@@ -28,8 +28,8 @@ from onnxconverter_common import auto_mixed_precision as peer
 import edgekit
 from edgekit.graph.nodes import op_of
 from edgekit.graph.session import Session
-from edgekit.optimize import files
-from edgekit.optimize.fp16 import twin
+from edgekit.optimizer import files
+from edgekit.optimizer.fp16 import rounding as twin
 
 TOLERANCE, LEAST_SPEEDUP, TOKENS, ROUNDS = 0.02, 5, 32, 3
 # None changes the float32 results: a normalisation undoes a factor.
@@ -79,7 +79,7 @@ def run_peer(source: Path, output: Path, frame: dict, *, rounding: bool) -> tupl
         nonlocal uncounted
         if rounding and len(arguments) == 1:
             start = time.perf_counter()
-            model = ir.to_proto(twin.twin(in_order(ir.from_proto(model))))
+            model = ir.to_proto(twin.with_rounding(in_order(ir.from_proto(model))))
             uncounted += time.perf_counter() - start
             return run(model, *arguments, sess_options=as_written)
         return run(model, *arguments)

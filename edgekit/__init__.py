@@ -3,25 +3,25 @@
 The names in `__all__` are the public API. Every submodule is private.
 """
 
-import sys
 from importlib import import_module
-from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from edgekit.errors import CheckFailed, EdgekitError, EnvironmentFault, InputError
 
 if TYPE_CHECKING:
+    from edgekit.evaluate.results import EvalResult
+    from edgekit.optimizer import OptimizeResult
     from edgekit.workflows.accept import AcceptResult, accept
     from edgekit.workflows.compile import CompileResult, compile
     from edgekit.workflows.conform import ConformResult, conform
     from edgekit.workflows.demo import DemoResult, demo
     from edgekit.workflows.deploy import DeployResult, deploy
     from edgekit.workflows.doctor import DoctorResult, doctor
-    from edgekit.workflows.eval import EvalResult, eval
+    from edgekit.workflows.eval import eval
     from edgekit.workflows.init import InitResult, init
     from edgekit.workflows.inspect import InspectResult, inspect
     from edgekit.workflows.match import MatchResult, match
-    from edgekit.workflows.optimize import OptimizeResult, optimize
+    from edgekit.workflows.optimize import optimize
     from edgekit.workflows.pack import PackResult, pack
     from edgekit.workflows.profile import ProfileResult, profile
     from edgekit.workflows.verify import VerifyResult, verify
@@ -67,13 +67,3 @@ def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module 'edgekit' has no attribute {name!r}")
     return getattr(import_module(f"edgekit.workflows.{name.removesuffix('Result').lower()}"), name)
-
-
-class _Package(ModuleType):
-    def __setattr__(self, name: str, value: object) -> None:
-        # Importing the subpackage `optimize` would otherwise hide the verb of that name.
-        if not (name in __all__ and isinstance(value, ModuleType)):
-            super().__setattr__(name, value)
-
-
-sys.modules[__name__].__class__ = _Package

@@ -1,5 +1,8 @@
 """Every failure that edgekit reports: a cause, a next step and an exit code."""
 
+from collections.abc import Iterable
+from dataclasses import dataclass
+
 
 class EdgekitError(Exception):
     exit_code = 1
@@ -28,3 +31,23 @@ class EnvironmentFault(EdgekitError):
     """The tools, the network or the board are at fault."""
 
     exit_code = 3
+
+
+@dataclass(frozen=True)
+class SetupCheck:
+    message: str
+    remedy: str | None = None  # None if all is well
+
+    @classmethod
+    def of(cls, error: EdgekitError) -> "SetupCheck":
+        return cls(error.cause, error.remedy)
+
+
+def require_setup(checks: Iterable[SetupCheck], subject: str) -> None:
+    problems = [check for check in checks if check.remedy]
+    if len(problems) == 1:
+        raise EnvironmentFault(problems[0].message, str(problems[0].remedy))
+    if problems:
+        causes = "".join(f"\n  {number}. {check.message}" for number, check in enumerate(problems, 1))
+        fixes = "".join(f"\n  {number}. {check.remedy}" for number, check in enumerate(problems, 1))
+        raise EnvironmentFault(f"{subject} has {len(problems)} problems:{causes}", f"Mend each:{fixes}")

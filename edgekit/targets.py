@@ -138,3 +138,18 @@ def sdk_with_runtime(board: str, onnxruntime: str) -> Sdk | None:
     """The tools for a board that calls its SDK `board`: its own, or the newest that bring that runtime."""
     candidates = (*_NAMED.values(), *map(find_sdk, reversed(_BACKWARD)))
     return next((sdk for sdk in candidates if board in sdk.boards and sdk.onnxruntime == onnxruntime), None)
+
+
+def release_of(version: str) -> str | None:
+    """The release of a tag such as 09_02_06_00, or of a number such as 9.2 or 11_02_01."""
+    if known := known_sdk(version):
+        return known.name
+    numbers = re.match(r"(\d+)[._](\d+)", version)
+    return f"{int(numbers[1])}.{int(numbers[2])}" if numbers else None
+
+
+def known_sdk(version: str) -> Sdk | None:
+    try:
+        return find_sdk(version)
+    except InputError:
+        return None

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from edgekit.rewrite.rules import RULES
 from edgekit.targets import SDKS
-from edgekit.tidl.operators import FIRST, LAST, OPERATORS, Limit, Release
+from edgekit.tidl.offload.operators import FIRST, LAST, OPERATORS, Limit, Release
 
 PAGE = Path(__file__).parents[1] / "docs" / "operators.md"
 MARK = "<!-- scripts/operator_tables.py writes the rest of this page. -->"

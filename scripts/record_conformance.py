@@ -21,20 +21,17 @@ import numpy as np
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
-from edgekit import bundle
+from edgekit import bundle, compiler, quantize
+from edgekit.compiler.emulator_check import Emulation
+from edgekit.compiler.preparation import NothingOffloaded
+from edgekit.conformance import trial
 from edgekit.conformance.cases import generate
-from edgekit.evaluate.emulation import Emulation
 from edgekit.progress import quietly
-from edgekit.quantize import static
-from edgekit.runtime.inference import on_emulator
-from edgekit.runtime.toolchain import find_toolchain
-from edgekit.runtime.traces import tracing
+from edgekit.runners.tidl import on_emulator, tracing
 from edgekit.targets import find_sdk
-from edgekit.tidl.artifacts import METADATA, read_metadata
+from edgekit.tidl.artifacts.readers import METADATA, read_metadata
 from edgekit.tidl.layers import Kind
-from edgekit.workflows import building
-from edgekit.workflows.preparation import NothingOffloaded
-from edgekit.workflows.trial import trial
+from edgekit.toolchain import find_toolchain
 from tests.support.records import RECORDS, digest, seeded_frame
 
 LARGEST = 24_000  # bytes of a record, compressed
@@ -44,9 +41,9 @@ CALIBRATED = 8  # every so many seeds, TIDL calibrates the ranges as old release
 def record(seed, tools, sdk, folder):
     """The record's files by name. None if the case is left out."""
     with (
-        mock.patch.object(building, "import_model", wraps=building.import_model) as importing,
-        mock.patch.object(building, "confirm", wraps=building.confirm) as confirming,
-        mock.patch.object(static, "takes_ranges", return_value=bool(seed % CALIBRATED)),
+        mock.patch.object(compiler, "import_model", wraps=compiler.import_model) as importing,
+        mock.patch.object(compiler, "confirm", wraps=compiler.confirm) as confirming,
+        mock.patch.object(quantize, "takes_ranges", return_value=bool(seed % CALIBRATED)),
     ):
         failure = trial(generate(seed), folder, tools, sdk.name)
     if failure and seed % CALIBRATED:

@@ -3,10 +3,14 @@
 import shutil
 import socket
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
+import onnx
 import pytest
 
+from edgekit.bundle import SIM, Bundle, Manifest, sha256
+from edgekit.tensors import TensorSpec
 from tests.support import servers
 
 
@@ -70,10 +74,36 @@ def board(request, board_python, home, monkeypatch):
         port, host_key, login_home = request.getfixturevalue("_dropbear")
     folder = Path(tempfile.mkdtemp(dir=login_home))
     servers.hand_over(folder)
-    monkeypatch.setattr("edgekit.runtime.board_facts._DEVICE_TREE", f"{folder}/compatible")
-    monkeypatch.setattr("edgekit.runtime.board_facts._INIT_SCRIPTS", (f"{folder}/init_script.sh",))
-    monkeypatch.setattr("edgekit.runtime.inference._DSP_LOGGER", f"{folder}/remote_log")
+    monkeypatch.setattr("edgekit.boards.sdk._DEVICE_TREE", f"{folder}/compatible")
+    monkeypatch.setattr("edgekit.boards.sdk._INIT_SCRIPTS", (f"{folder}/init_script.sh",))
+    monkeypatch.setattr("edgekit.runners.tidl._DSP_LOGGER", f"{folder}/remote_log")
     servers.point_ssh_at(home, port)
     (home / ".ssh/known_hosts").write_text(f"[127.0.0.1]:{port} {host_key}\n")
     yield servers.Board(port, host_key, login_home, board_python, folder)
     shutil.rmtree(folder, ignore_errors=True)
+
+
+@pytest.fixture
+def make_bundle(tmp_path):
+    """Builds an uncompiled bundle whose sim.onnx multiplies by `gain`."""
+
+    def make(gain=2.0, *, opset=13, padding=0, **fields):
+        folder = tmp_path / f"bundle {gain}"
+        folder.mkdir()
+        model = onnx.parser.parse_model(f"""<ir_version: 8, opset_import: ["": {opset}]>
+            g (float[1,3,8,8] x) => (float[1,3,8,8] y) <float gain = {{{gain}}}> {{ y = Mul(x, gain) }}""")
+        model.doc_string = " " * padding
+        onnx.save(model, folder / SIM)
+        manifest = Manifest(
+            name="net",
+            method="static",
+            sdk="11.2",
+            compiled=False,
+            inputs=(TensorSpec("x", (1, 3, 8, 8)),),
+            outputs=(TensorSpec("y", (1, 3, 8, 8)),),
+            files={SIM: sha256(folder / SIM)},
+        )
+        replace(manifest, **fields).write(folder)
+        return Bundle.open(folder)
+
+    return make

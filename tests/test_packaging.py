@@ -23,7 +23,7 @@ def test_the_wheel_carries_the_runner_the_demo_and_the_templates(tmp_path):
         archive.extractall(site := tmp_path / "site")
         assert not [name for name in archive.namelist() if "__pycache__" in name or name.startswith("tests")]
     assets = Path(
-        python("from edgekit.assets import asset; print(asset('board'))", site, tmp_path).strip()
+        python("from edgekit.resources import asset; print(asset('board'))", site, tmp_path).strip()
     ).parent
     assert assets.is_relative_to(site)
     assert (assets / "docker/Dockerfile").is_file()

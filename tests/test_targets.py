@@ -1,9 +1,9 @@
 import pytest
 
 from edgekit import InputError
-from edgekit.runtime.downloads import tools_urls, wheel_url
 from edgekit.targets import SDKS, find_sdk
-from edgekit.tidl.user_options import UserOptions
+from edgekit.tidl.options import UserOptions
+from edgekit.toolchain.installation import tools_urls, wheel_url
 
 
 @pytest.mark.parametrize(

@@ -8,10 +8,10 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 
-from edgekit.bundle import TensorSpec
 from edgekit.data.frames import Frames, open_frames
 from edgekit.errors import InputError
 from edgekit.recipe import Preprocess, parse
+from edgekit.tensors import TensorSpec
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -36,7 +36,8 @@ class Verb(click.Command):
             raise
 
     def invoke(self, ctx: click.Context) -> None:
-        from edgekit.report import serialize, terminal
+        from edgekit.cli import terminal
+        from edgekit.report import to_json
 
         as_json = ctx.params.pop("as_json")
         try:
@@ -49,7 +50,7 @@ class Verb(click.Command):
             ctx.exit(error.exit_code)
         terminal.show(self.name or "", result, sys.stderr if as_json else sys.stdout)
         if as_json:
-            click.echo(serialize.to_json(result))
+            click.echo(to_json(result))
         ctx.exit(0 if getattr(result, "ok", True) else 1)
 
 

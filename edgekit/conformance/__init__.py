@@ -1,1 +1,61 @@
 """Small random graphs that hold edgekit's predictions against TI's tools."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from edgekit.bundle import Bundle
+from edgekit.compiler import build
+from edgekit.compiler.preparation import NothingOffloaded
+from edgekit.conformance.cases import Case
+from edgekit.errors import EdgekitError
+from edgekit.frontend.source import ModelSource
+from edgekit.graph.session import largest_change
+from edgekit.recipe import load_recipe, override
+from edgekit.runners.tidl import on_emulator
+from edgekit.tensors import Feed
+from edgekit.toolchain import Toolchain
+
+_SECONDS = 60.0
+_OF_THE_RMS = 0.02  # fusions on the Arm may tip a rounding; a wrong node changes everything
+
+
+@dataclass(frozen=True)
+class Failure:
+    code: str
+    message: str
+
+
+def trial(case: Case, folder: Path, tools: Toolchain, sdk: str) -> Failure | None:
+    """Leaves the case and its bundle in `folder`. NothingOffloaded if there is nothing to compare."""
+    recipe = load_recipe(case.write(folder))
+    recipe = replace(recipe, compile=override(recipe.compile, sdk=sdk, min_offload=0.0, timeout=_SECONDS))
+    assert recipe.calib and recipe.bundle
+    recipe.bundle.mkdir()
+    try:
+        result = build(recipe, ModelSource(recipe.model), recipe.calib, recipe.bundle, tools)
+    except NothingOffloaded:
+        raise
+    except EdgekitError as error:
+        return Failure("compile-failed", error.cause)
+    for done in (done for done in result.rewrites if not done.kept):
+        return Failure("rewrite-differs", f"The rewrite {done.rule} changed the results.")
+    for check in (check for check in result.checks if check.status != "confirmed"):
+        return Failure(check.code or f"{check.name}-unchecked", check.message)
+    return _as_an_app(Bundle.open(recipe.bundle), tools, case.frames[0])
+
+
+def _as_an_app(bundle: Bundle, tools: Toolchain, frame: Feed) -> Failure | None:
+    """They leave onnxruntime's optimizations on."""
+    runs = []
+    try:
+        for optimized in (False, True):
+            with on_emulator(bundle, tools, optimized=optimized) as session:
+                runs.append([session.run(frame).outputs])
+    except EdgekitError as error:
+        return Failure("apps-differ", f"With onnxruntime's optimizations on: {error.cause}")
+    change, output = largest_change(*runs)
+    if change <= _OF_THE_RMS:
+        return None
+    return Failure(
+        "apps-differ", f"onnxruntime's optimizations change {output!r} by {change:.2g} of its size."
+    )

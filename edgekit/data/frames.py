@@ -9,12 +9,12 @@ from itertools import compress
 from pathlib import Path
 from typing import overload
 
-from edgekit.bundle import Feed, PixelAdapter, TensorSpec
 from edgekit.data import arrays, images
 from edgekit.data.preprocess import ImageInput
 from edgekit.errors import InputError
 from edgekit.recipe import Preprocess
 from edgekit.shell import quoted
+from edgekit.tensors import Feed, PixelAdapter, TensorSpec
 
 _LITTER = frozenset({"__MACOSX", "@eaDir", "$RECYCLE.BIN"})  # folders of thumbnails and deleted files
 _LOOKED_AT = 8  # images, to tell how many bits a set uses
@@ -141,3 +141,9 @@ def _from_arrays(files: dict[str, Path], inputs: Sequence[TensorSpec], preproces
         readers += stack
     ignored = "Arrays are taken in the model's own units, so the preprocessing settings were not applied."
     return Frames(names, readers, warnings=[ignored] if preprocess != Preprocess() else [])
+
+
+def spaced(indices: Sequence[int], most: int) -> list[int]:
+    """The middle one of each of `most` equal stretches, or all if they are no more."""
+    count = min(len(indices), most)
+    return [indices[(2 * k + 1) * len(indices) // (2 * count)] for k in range(count)]

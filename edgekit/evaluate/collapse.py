@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from edgekit.bundle import Array, TensorSpec
+from edgekit.tensors import Array, TensorSpec
 
 _LONGEST_AXIS = 512
 _FEWEST_VALUES = 8

@@ -1,22 +1,56 @@
 """Runs frames through the float model and a quantized one, and sums up how they differ."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
+import onnx
 
-from edgekit.bundle import Array, Feed, Manifest, TensorSpec
+from edgekit.bundle import CHECK_RESULTS, FLOAT, Bundle, Manifest
 from edgekit.errors import CheckFailed, InputError
 from edgekit.evaluate.collapse import Collapse, Stuck
-from edgekit.evaluate.findings import Distance
-from edgekit.evaluate.output_kinds import OutputKinds
 from edgekit.metrics import Difference
 from edgekit.progress import tracked
+from edgekit.tensors import Array, Feed, TensorSpec
 
+_RANKS = {"TopK": 1, "NonMaxSuppression": 0}  # the output that holds indices
 TimedRun = Callable[[Feed], tuple[Feed, float]]  # a frame's outputs, and the seconds that they took
 _GRID_TOLERANCE = 0.05  # of a pixel level; float32 noise stays far below it
 _NO_CHANCE = 0.01
+
+
+@dataclass(frozen=True)
+class Distance:
+    mad: float
+    sqnr_db: float  # of the worst output
+
+
+@dataclass(frozen=True)
+class OutputKinds:
+    ranked: frozenset[str] = frozenset()  # in the order of scores, where a near tie moves whole rows
+    probabilities: frozenset[str] = frozenset()  # rightly round to 0 on frames with nothing to find
+
+    @classmethod
+    def of(cls, bundle: Bundle) -> "OutputKinds":
+        return cls(frozenset(_ranked(bundle)), frozenset(_probabilities(bundle)))
+
+
+def _ranked(bundle: Bundle) -> set[str]:
+    found: set[str] = set()
+    for node in onnx.load(bundle.path / FLOAT).graph.node:
+        if not found.isdisjoint(node.input):
+            found.update(filter(None, node.output))
+        elif node.op_type in _RANKS:
+            found.add(node.output[_RANKS[node.op_type]])
+    return found
+
+
+def _probabilities(bundle: Bundle) -> Iterator[str]:
+    with np.load(bundle.path / CHECK_RESULTS) as results:
+        for name, values in results.items():
+            if values.dtype.kind == "f" and values.min(initial=0) == 0 and 0.5 < values.max(initial=0) <= 1:
+                yield name
 
 
 @dataclass

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from edgekit.bundle import Array, Feed
 from edgekit.evaluate.tasks import Task
+from edgekit.tensors import Array, Feed
 
 _BINS = 64
 

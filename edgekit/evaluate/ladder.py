@@ -1,31 +1,102 @@
 """Runs frames up the ladder of float, simulator, emulator and board, one frame at a time."""
 
+import time
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
-from edgekit.bundle import SIM, Bundle, Feed, Manifest
+from edgekit.bundle import SIM, Bundle, Manifest
 from edgekit.data.frames import Frames
 from edgekit.errors import EdgekitError
 from edgekit.evaluate import verdict
-from edgekit.evaluate.calibrated import Colours, Fingerprints
-from edgekit.evaluate.comparison import Comparison
+from edgekit.evaluate.comparison import Comparison, OutputKinds, TimedRun
 from edgekit.evaluate.evidence import Sample
-from edgekit.evaluate.findings import Step
-from edgekit.evaluate.output_kinds import OutputKinds
-from edgekit.evaluate.places import SIMULATION, Place
+from edgekit.evaluate.fingerprints import Colours, Fingerprints
+from edgekit.evaluate.results import PlaceName, Step
 from edgekit.evaluate.tasks import Scorer, Task, TaskScore
 from edgekit.graph.session import Session, in_parallel
 from edgekit.progress import tracked
-from edgekit.recipe import EvalSettings
+from edgekit.recipe import BoardSettings, EvalSettings
+from edgekit.runners import LatencySplit
+from edgekit.runners.tidl import TidlRunner, on_board, on_emulator
+from edgekit.tensors import Feed
+from edgekit.toolchain import Toolchain
 
+SIMULATION = "edgekit's simulation of the TDA4VM, on this machine"
 _WORST_FRAMES = 4
 _EMULATED_FRAMES = 2  # below the top step: it can take minutes over each
 _NOT_ASKED = "It runs with --on emulator, or when the accelerator loses accuracy."
 
 
+@dataclass(frozen=True)
+class Place:
+    name: PlaceName
+    description: str
+    running: AbstractContextManager[TimedRun]  # nothing starts until this is entered
+    splits: list[LatencySplit | None] = field(default_factory=list)  # a board adds one for each run
+
+    @property
+    def is_board(self) -> bool:
+        return self.name in ("board", "board-cpu")
+
+    @property
+    def uses_artifacts(self) -> bool:
+        return self.name in ("emulator", "board")
+
+
+def simulator_place(bundle: Bundle) -> Place:
+    return Place("sim", SIMULATION, _simulate(bundle))
+
+
+def emulator_place(bundle: Bundle, toolchain: AbstractContextManager[Toolchain]) -> Place:
+    @contextmanager
+    def session() -> Iterator[TidlRunner]:
+        with toolchain as tools, on_emulator(bundle, tools) as loaded:
+            yield loaded
+
+    return Place("emulator", "TI's host emulation of the TDA4VM", _timed(session(), []))
+
+
+def board_place(
+    bundle: Bundle, settings: BoardSettings, *, cpu: bool, accept_host_key: bool, name: str | None = None
+) -> Place:
+    splits: list[LatencySplit | None] = []
+    session = on_board(bundle, settings, name=name, cpu=cpu, accept_host_key=accept_host_key)
+    running = _timed(session, splits)
+    if cpu:
+        return Place("board-cpu", f"the Arm cores of {settings.host}, running the simulation", running)
+    return Place("board", f"the board {settings.host}, with TIDL", running, splits)
+
+
+@contextmanager
+def _simulate(bundle: Bundle) -> Iterator[TimedRun]:
+    session = Session(bundle.path / SIM)
+
+    def run(frame: Feed) -> tuple[Feed, float]:
+        start = time.perf_counter()
+        return session.run(frame), time.perf_counter() - start
+
+    yield run
+
+
+@contextmanager
+def _timed(
+    runtime: AbstractContextManager[TidlRunner], splits: list[LatencySplit | None]
+) -> Iterator[TimedRun]:
+    with runtime as session:
+
+        def run(frame: Feed) -> tuple[Feed, float]:
+            result = session.run(frame)
+            splits.append(result.split)
+            return result.outputs, result.seconds
+
+        yield run
+
+
 @dataclass
-class Rung:
+class Measurement:
     """One place's results. `simulated` is the simulator's on the same frames, and `gap` lies between them."""
 
     place: Place
@@ -38,7 +109,7 @@ class Rung:
     is_top: bool = True
 
     @classmethod
-    def at(cls, place: Place, bundle: Bundle, task: Task[Any] | None = None) -> "Rung":
+    def at(cls, place: Place, bundle: Bundle, task: Task[Any] | None = None) -> "Measurement":
         manifest, kinds, is_sim = bundle.manifest, OutputKinds.of(bundle), place.name == "sim"
         own, scorer = Comparison.of(manifest, kinds), task.scorer() if task else None
         simulated = own if is_sim else Comparison.of(manifest, kinds)
@@ -81,27 +152,27 @@ class Rung:
 
 
 @dataclass
-class Climb:
+class Evaluation:
     bundle: Bundle
     reference: Session
-    top: Rung
+    top: Measurement
     seen: Fingerprints
     worst: list[Sample] = field(default_factory=list)
     errors: list[float] = field(default_factory=list)
-    emulator: Rung | str = _NOT_ASKED  # or why it did not run
+    emulator: Measurement | str = _NOT_ASKED  # or why it did not run
     _board_to_emulator: Comparison | None = None
 
     @classmethod
     def to(
         cls, place: Place, bundle: Bundle, frames: Frames, reference: Session, task: Task[Any] | None
-    ) -> "Climb":
+    ) -> "Evaluation":
         manifest = bundle.manifest
         simulator = None if place.name == "sim" else Session(bundle.path / SIM)
-        top = Rung.at(place, bundle, task)
+        top = Measurement.at(place, bundle, task)
         seen = Fingerprints(Colours.of(manifest.inputs, manifest.adapters))
-        climb = cls(bundle, reference, top, seen)
+        evaluation = cls(bundle, reference, top, seen)
         if place.name == "emulator":
-            climb.emulator = top
+            evaluation.emulator = top
 
         def ahead(index: int) -> tuple[Feed, Feed, Feed | None]:
             frame = seen.note(frames[index])
@@ -113,33 +184,36 @@ class Climb:
                 top.against_float.check_frame(manifest, frame, expected)
                 actual, seconds = run(frame)
                 figure = top.add(expected, simulated or actual, actual, seconds)
-                climb.errors.append(figure)
+                evaluation.errors.append(figure)
                 if top.sim_scorer and simulated:
                     top.sim_scorer.add(index, expected, simulated)
                 if top.scorer:
                     top.scorer.add(index, expected, actual)
                     figure = top.scorer.disagreement(index)
-                climb._keep(Sample(frames.names[index], index, figure, frame, expected, actual))
-        return climb
+                evaluation._keep(Sample(frames.names[index], index, figure, frame, expected, actual))
+        return evaluation
 
     def emulate(self, place: Place) -> None:
         """Run the board's worst frames, which show best on which side of the emulator a fault lies."""
         manifest, simulator = self.bundle.manifest, Session(self.bundle.path / SIM)
-        rung, to_board = replace(Rung.at(place, self.bundle), is_top=False), Comparison.of(manifest)
+        measured, to_board = (
+            replace(Measurement.at(place, self.bundle), is_top=False),
+            Comparison.of(manifest),
+        )
         samples = self.worst[:_EMULATED_FRAMES]
         try:
             with place.running as run:
                 for sample in tracked(samples, "Running TI's emulator", len(samples)):
                     actual, seconds = run(sample.frame)
-                    rung.add(sample.expected, simulator.run(sample.frame), actual, seconds)
+                    measured.add(sample.expected, simulator.run(sample.frame), actual, seconds)
                     to_board.add(actual, sample.actual)
         except EdgekitError as error:  # the board's figures stand without it
             self.emulator = error.cause
         else:
-            self.emulator, self._board_to_emulator = rung, to_board
+            self.emulator, self._board_to_emulator = measured, to_board
 
     @property
-    def beyond_simulator(self) -> list[Rung]:
+    def beyond_simulator(self) -> list[Measurement]:
         emulator = [] if isinstance(self.emulator, str) else [self.emulator]
         return [*emulator, self.top] if self.top.place.is_board else emulator
 
@@ -176,13 +250,13 @@ class Climb:
         del self.worst[_WORST_FRAMES:]
 
 
-def _step(rung: Rung, previous: Comparison, limits: EvalSettings) -> Step:
+def _step(measured: Measurement, previous: Comparison, limits: EvalSettings) -> Step:
     return Step(
-        place=rung.place.name,
-        measured_on=rung.place.description,
-        frames=len(rung.against_float.seconds),
-        against_float=rung.against_float.distance,
+        place=measured.place.name,
+        measured_on=measured.place.description,
+        frames=len(measured.against_float.seconds),
+        against_float=measured.against_float.distance,
         against_previous=previous.distance,
-        score=rung.score.quantized if rung.score else None,
-        loses=rung.loss(limits) is not None,
+        score=measured.score.quantized if measured.score else None,
+        loses=measured.loss(limits) is not None,
     )

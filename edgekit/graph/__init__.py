@@ -1,1 +1,1 @@
-"""Loading, cleaning and running ONNX graphs."""
+"""ONNX graphs: questions about them, one way to edit them, and one way to run them."""

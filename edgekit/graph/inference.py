@@ -3,9 +3,9 @@
 import onnx
 import onnx_ir as ir
 
-from edgekit.bundle import Array
 from edgekit.graph.nodes import constant, name_of, reads, size_of
 from edgekit.graph.session import Session
+from edgekit.tensors import Array
 
 _SHAPE_OPERAND_SIZE = 64  # larger constants are weights, which no shape depends on
 

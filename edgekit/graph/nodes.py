@@ -2,13 +2,13 @@
 
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
-from edgekit.bundle import Array, TensorSpec
+from edgekit.tensors import Array, TensorSpec
 
 RESHAPES = frozenset({"Reshape", "Flatten", "Squeeze", "Unsqueeze"})
 
@@ -159,3 +159,17 @@ def slices_of(node: ir.Node) -> tuple[slice, ...]:
     for axis, start, end, step in zip(axes, parameter(node, 1), parameter(node, 2), steps, strict=True):
         index[axis] = slice(int(start), int(end), int(step))
     return tuple(index)
+
+
+def computed_tensors(model: ir.Model) -> dict[str, ir.Value]:
+    return {name_of(value): value for node in model.graph for value in node.outputs if value.name}
+
+
+def ancestors(values: Iterable[ir.Value]) -> set[ir.Node]:
+    """The nodes that it takes to compute `values`."""
+    found, pending = set(), list(values)
+    for value in pending:
+        if (node := value.producer()) is not None and node not in found:
+            found.add(node)
+            pending += reads(node)
+    return found

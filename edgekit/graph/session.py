@@ -1,16 +1,18 @@
-"""Running a graph in onnxruntime on this machine."""
+"""Running a graph in onnxruntime on this machine, and checking that an edit left its results alone."""
 
 import os
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
+import numpy as np
+import onnx_ir as ir
 import onnxruntime as ort
 
-from edgekit.bundle import Feed
 from edgekit.errors import InputError
+from edgekit.tensors import Array, Feed, TensorSpec
 
 if TYPE_CHECKING:
     import onnx
@@ -18,6 +20,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 R = TypeVar("R")
 WORKERS = min(os.cpu_count() or 1, 4)
+TOLERANCE = 1e-3  # of an output's RMS: above float32's reordering noise, 60 dB below the signal
 
 
 class Session:
@@ -80,3 +83,42 @@ def _refusal(verb: str, error: Exception) -> InputError:
         f"onnxruntime cannot {verb} the model: {str(error).strip()}",
         "Check that the model runs in onnxruntime at this input size, or export it again.",
     )
+
+
+def results(model: ir.Model, frames: Iterable[Feed]) -> list[Feed]:
+    session = Session(ir.to_proto(model))
+    return [session.run(frame) for frame in frames]
+
+
+def largest_change(before: Sequence[Feed], after: Sequence[Feed]) -> tuple[float, str]:
+    """The relative RMS change of the output that changed most, and its name."""
+    return max(
+        (_change(values, got[name]), name)
+        for wanted, got in zip(before, after, strict=True)
+        for name, values in wanted.items()
+    )
+
+
+def random_frame(inputs: Iterable[TensorSpec], seed: int = 0) -> Feed:
+    rng = np.random.default_rng(seed)
+    return {
+        spec.name: np.asarray(
+            rng.standard_normal(spec.shape)
+            if spec.dtype.startswith("float")
+            else rng.integers(0, 2, spec.shape),
+            spec.dtype,
+        )
+        for spec in inputs
+    }
+
+
+def _change(wanted: Array, got: Array) -> float:
+    if wanted.shape != got.shape:
+        return np.inf
+    if wanted.dtype.kind != "f":
+        return float(np.mean(wanted != got)) if wanted.size else 0.0
+    finite = np.isfinite(wanted)
+    if (finite != np.isfinite(got)).any():
+        return np.inf
+    wanted, got = wanted[finite].astype(np.float64), got[finite].astype(np.float64)
+    return float(np.sqrt(np.square(wanted - got).sum() / max(np.square(wanted).sum(), 1e-30)))

@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 
 from edgekit.errors import EnvironmentFault
-from edgekit.hosts.base import Advance, Completed, Host, Process
+from edgekit.hosts import Advance, Completed, Host, Process
 from edgekit.hosts.local import LocalHost
 
 PLATFORM = "linux/amd64"

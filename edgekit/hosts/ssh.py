@@ -10,10 +10,10 @@ from pathlib import Path
 import paramiko
 
 from edgekit.errors import EnvironmentFault
-from edgekit.hosts.base import Advance, Completed, ConnectionLost, Host, Process
-from edgekit.hosts.login import SUDO_VARIABLE, sudo_password
+from edgekit.hosts import Advance, Completed, ConnectionLost, Host, Process
 from edgekit.hosts.ssh_config import Endpoint
 from edgekit.hosts.ssh_link import open_transport
+from edgekit.hosts.ssh_login import SUDO_VARIABLE, sudo_password
 from edgekit.hosts.ssh_process import (
     BROKEN,
     GRACE_TENTHS,

@@ -2,21 +2,23 @@
 
 import logging
 import socket
+import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
+from typing import Any
 
 import paramiko
+from paramiko.common import MSG_CHANNEL_CLOSE, MSG_CHANNEL_FAILURE, MSG_CHANNEL_WINDOW_ADJUST
 
 from edgekit.errors import EnvironmentFault
-from edgekit.hosts.base import Unreachable
-from edgekit.hosts.host_keys import check_host_key, known_keys
-from edgekit.hosts.login import log_in
+from edgekit.hosts import Unreachable
 from edgekit.hosts.ssh_config import Endpoint
+from edgekit.hosts.ssh_login import check_host_key, known_keys, log_in
 from edgekit.hosts.ssh_process import BROKEN
-from edgekit.hosts.ssh_transport import Transport
 
 _ECDSA_KEY = "/etc/dropbear/dropbear_ecdsa_host_key"
 _CHECK_ROUTE = "Check that it is on, the network, and its address in edgekit.toml or ~/.ssh/config."
+
 
 # Without a handler, logging prints paramiko's tracebacks for faults that we report ourselves.
 logging.getLogger("paramiko").addHandler(logging.NullHandler())
@@ -92,3 +94,30 @@ def _incompatible(where: str, error: Exception) -> EnvironmentFault:
         f"`dropbearkey -t ecdsa -f {_ECDSA_KEY}`. Add `-r {_ECDSA_KEY}` to DROPBEAR_EXTRA_ARGS in "
         "/etc/default/dropbear, and restart the board.",
     )
+
+
+class Transport(paramiko.Transport):
+    """paramiko's own thread can answer a close while ours is about to send on that channel.
+
+    Servers end the whole connection at such a late message, so it is dropped.
+    """
+
+    def __init__(self, link: Any) -> None:
+        self._closed_channels: set[int] = set()
+        self._in_order = threading.RLock()  # a blocked write can send a keepalive
+        super().__init__(link)
+
+    def open_channel(self, *arguments: Any, **options: Any) -> paramiko.Channel:
+        channel = super().open_channel(*arguments, **options)
+        self._closed_channels.discard(channel.remote_chanid)  # servers reuse the numbers
+        return channel
+
+    def _send_message(self, data: paramiko.Message) -> None:
+        packet = data.asbytes()
+        kind, number = packet[0], int.from_bytes(packet[1:5])
+        with self._in_order:
+            if MSG_CHANNEL_WINDOW_ADJUST <= kind <= MSG_CHANNEL_FAILURE and number in self._closed_channels:
+                return
+            if kind == MSG_CHANNEL_CLOSE:
+                self._closed_channels.add(number)
+            super()._send_message(data)  # type: ignore[misc]

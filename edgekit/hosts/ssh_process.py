@@ -12,7 +12,7 @@ from typing import Any
 
 import paramiko
 
-from edgekit.hosts.base import ConnectionLost, Process
+from edgekit.hosts import ConnectionLost, Process
 
 PACKET = 32 * 1024  # larger writes are several times slower
 BROKEN = (paramiko.SSHException, EOFError, OSError)

@@ -13,13 +13,19 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper
 
-from edgekit.bundle import Feed
 from edgekit.errors import CheckFailed, InputError
-from edgekit.profiling.machine import Machine
+from edgekit.profiling.machine import Machine, Setup
 from edgekit.profiling.operators import NodeTime
-from edgekit.profiling.sessions import Refused, on_provider
-from edgekit.profiling.setups import Setup
-from edgekit.profiling.timing import Latency, TookNoNode, require_used, time_nodes, time_runs
+from edgekit.profiling.timing import (
+    Latency,
+    Refused,
+    TookNoNode,
+    on_provider,
+    require_used,
+    time_nodes,
+    time_runs,
+)
+from edgekit.tensors import Feed
 
 TYPES = {
     "float32": TensorProto.FLOAT,

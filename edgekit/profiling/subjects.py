@@ -5,13 +5,14 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from edgekit.bundle import CHECK_FRAMES, FLOAT, SIM, Bundle, Feed
+from edgekit.bundle import CHECK_FRAMES, FLOAT, SIM, Bundle
+from edgekit.bundle.files import accelerator_files, cpu_files, simulator_files
 from edgekit.data.frames import open_frames
 from edgekit.errors import InputError
-from edgekit.optimize.files import files_of, load
-from edgekit.optimize.samples import Shapes, open_samples
+from edgekit.optimizer.files import files_of, load
+from edgekit.optimizer.samples import Shapes, open_samples
 from edgekit.recipe import Preprocess
-from edgekit.runtime.payload import accelerator_files, cpu_files, simulator_files
+from edgekit.tensors import Feed
 
 _MOST_FRAMES = 8
 

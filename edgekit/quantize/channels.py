@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from edgekit.bundle import Array
 from edgekit.graph.nodes import RESHAPES, attribute, slices_of
+from edgekit.tensors import Array
 from edgekit.tidl.layers import Kind, Layer, Network
 
 

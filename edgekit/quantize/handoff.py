@@ -7,10 +7,10 @@ from dataclasses import replace
 import numpy as np
 import onnx_ir as ir
 
-from edgekit.bundle import Array
 from edgekit.graph.editor import Editor
 from edgekit.graph.nodes import attribute, name_of, op_of, shape_of
 from edgekit.quantize.channels import has_weights
+from edgekit.tensors import Array
 from edgekit.tidl.layers import Kind, Layer, Network
 
 

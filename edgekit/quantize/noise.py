@@ -5,14 +5,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from edgekit.bundle import Array
 from edgekit.graph.nodes import attribute
 from edgekit.quantize.channels import Ties, has_weights
 from edgekit.quantize.handoff import matrix_of
 from edgekit.quantize.sensitivity import Profile
-from edgekit.tidl.arithmetic import Precision, is_signed
+from edgekit.tensors import Array
 from edgekit.tidl.layers import Kind, Layer, Network
-from edgekit.tidl.precision import NARROW
+from edgekit.tidl.simulate.arithmetic import Precision, is_signed
+from edgekit.tidl.simulate.precision import NARROW
 
 NORM = 16  # stands in for the maximum, and makes the noise smooth and convex in the log of the scales
 # How much of a full rounding each kind of layer adds. The rest add one, and moves none.

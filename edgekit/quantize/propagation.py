@@ -2,18 +2,77 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from edgekit.bundle import Array, Feed
-from edgekit.graph.session import in_parallel
-from edgekit.quantize.kernels import FloatLayer, integer_kernel
-from edgekit.tidl.arithmetic import Extremes, FixedLayer, Format, Mode, Precision, fix, is_calibrated
-from edgekit.tidl.layers import Kind, Layer, Network
-from edgekit.tidl.passes import extremes_of
+from edgekit.graph.draft import Draft, pruned
+from edgekit.graph.nodes import name_of, op_of
+from edgekit.graph.session import Session, in_parallel
+from edgekit.tensors import Array, Feed, TensorSpec
+from edgekit.tidl.layers import UNBOUNDED, Kind, Layer, Network
+from edgekit.tidl.simulate.arithmetic import Extremes, FixedLayer, Format, Mode, Precision, fix, is_calibrated
+from edgekit.tidl.simulate.calibration import extremes_of
+from edgekit.tidl.simulate.precision import NARROW
+from edgekit.tidl.simulate.writer import WIDE_OPSET, dequantize, integers_of, write_layer
 
 PerFrame = list[Array]
 Sampler = Callable[[int, Array], Array]  # of a frame's index and a layer's result
+
+
+class Kernel:
+    def __init__(self, draft: Draft, inputs: list[TensorSpec], outputs: Sequence[str]) -> None:
+        self._names = [spec.name for spec in inputs]
+        self._session = Session(pruned(draft.finish(dict.fromkeys(inputs), outputs)), fast=True)
+
+    def __call__(self, inputs: Sequence[Array]) -> list[Array]:
+        return list(self._session.run(dict(zip(self._names, inputs, strict=True))).values())
+
+
+class FloatLayer:
+    """A layer in float. The merged Relu or Clip is a step of its own, since fitting aims before it."""
+
+    def __init__(self, network: Network, layer: Layer) -> None:
+        self._bounds, self._kernel = layer.bounds, None
+        merged = layer.kind is not Kind.ARM
+        nodes = [node for node in layer.nodes if not (merged and op_of(node) in ("Relu", "Clip"))]
+        if nodes:
+            draft = Draft(network.model.opset_imports)
+            for node in nodes:
+                draft.copy(node)
+            inputs = [network.tensors[network.origin(name)] for name in layer.inputs]
+            self._kernel = Kernel(
+                draft, inputs, list(map(name_of, nodes[-1].outputs)) if merged else layer.outputs
+            )
+
+    def unbounded(self, inputs: Sequence[Array]) -> list[Array]:
+        return self._kernel(inputs) if self._kernel else [inputs[0].copy()]
+
+    def bound(self, outputs: list[Array]) -> list[Array]:
+        if self._bounds != UNBOUNDED:
+            np.clip(outputs[0], *self._bounds, out=outputs[0])
+        return outputs
+
+    def __call__(self, inputs: Sequence[Array]) -> list[Array]:
+        return self.bound(self.unbounded(inputs))
+
+
+def integer_kernel(network: Network, fixed: FixedLayer) -> Kernel:
+    """Integers in and out."""
+    layer, opsets = fixed.layer, dict(network.model.opset_imports)
+    if fixed.precision != NARROW:
+        opsets[""] = WIDE_OPSET
+    draft, inputs = Draft(opsets, network.names), [network.tensors[name] for name in layer.inputs]
+    if fixed.inputs and inputs[0].dtype == "float32":
+        for name, form in dict(zip(layer.inputs, fixed.inputs, strict=True)).items():
+            dequantize(draft, form, name)
+        pairs = zip(inputs, fixed.inputs, strict=True)
+        inputs = [
+            replace(spec, name=integers_of(draft, spec.name), dtype=form.dtype.name) for spec, form in pairs
+        ]
+    write_layer(draft, fixed)
+    outputs = [name if layer.kind is Kind.INDEX else integers_of(draft, name) for name in layer.outputs]
+    return Kernel(draft, inputs, outputs)
 
 
 class Propagation:

@@ -1,4 +1,4 @@
-"""What each channel of each tensor does in float, gathered one frame at a time."""
+"""What each channel does in float, and samples of what each weighted layer reads and writes."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -6,18 +6,56 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from edgekit.bundle import Array, Feed
-from edgekit.data.sampling import spaced
+from edgekit.data.frames import spaced
+from edgekit.graph.nodes import attribute
 from edgekit.graph.session import in_parallel
 from edgekit.progress import tracked
 from edgekit.quantize.channels import by_channel
-from edgekit.quantize.kernels import FloatLayer
-from edgekit.quantize.patches import positions
+from edgekit.quantize.propagation import FloatLayer
+from edgekit.tensors import Array, Feed
 from edgekit.tidl.layers import Kind, Layer, Network
-from edgekit.tidl.passes import not_finite
+from edgekit.tidl.simulate.calibration import not_finite
 
 _SAMPLES = 1024  # per channel, over all frames
 _PROBED_FRAMES = 2
+
+
+def positions(total: int, wanted: int, seed: int) -> Array:
+    """One position from each of `wanted` equal stretches, or all of them."""
+    if total <= wanted:
+        return np.arange(total)
+    jitter = np.random.default_rng(seed).random(wanted)
+    return ((np.arange(wanted) + jitter) * (total / wanted)).astype(np.int64)
+
+
+def patches(layer: Layer, source: Array, output_shape: tuple[int, ...], chosen: Array) -> Array:
+    """The inputs behind each chosen output position, as [channels x taps, positions]."""
+    flat = by_channel(source)
+    if layer.kind is Kind.SCALE or source.ndim != 4:
+        return flat.take(chosen, axis=1)
+    image, row, column = np.unravel_index(chosen, (output_shape[0], *output_shape[2:]))
+    (rows, row_inside), (columns, column_inside) = (
+        _taps(layer, axis, at, source.shape[2 + axis]) for axis, at in enumerate((row, column))
+    )
+    inside = (row_inside[:, None] & column_inside[None]).reshape(-1, len(chosen))
+    index = ((image * source.shape[2] + rows[:, None]) * source.shape[3] + columns[None]).reshape(
+        inside.shape
+    )
+    gathered: Array = flat.take(index * inside, axis=1)
+    if not inside.all():
+        gathered *= inside
+    return gathered.reshape(-1, len(chosen))
+
+
+def _taps(layer: Layer, axis: int, at: Array, size: int) -> tuple[Array, Array]:
+    """Along one axis: the input coordinate of each tap, and whether it lies in the image."""
+    kernel, stride, pad = (attribute(layer.node, name)[axis] for name in ("kernel_shape", "strides", "pads"))
+    offsets = np.arange(kernel)[:, None] * attribute(layer.node, "dilations", [1, 1])[axis]
+    if layer.op == "ConvTranspose":
+        coordinates, between = np.divmod(at + pad - offsets, stride)
+    else:
+        coordinates, between = at * stride - pad + offsets, np.zeros(1, int)
+    return coordinates, (coordinates >= 0) & (coordinates < size) & (between == 0)
 
 
 @dataclass(frozen=True)

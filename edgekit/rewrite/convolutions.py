@@ -9,10 +9,10 @@ from itertools import product
 import numpy as np
 import onnx_ir as ir
 
-from edgekit.bundle import Array
 from edgekit.graph.nodes import attribute, attributes, data, op_of, operand, parameter, shape_of, variables
 from edgekit.rewrite.site import Site
-from edgekit.tidl.hazards import hazard
+from edgekit.tensors import Array
+from edgekit.tidl.offload.hazards import hazard
 
 _MOST_TAPS = 7
 

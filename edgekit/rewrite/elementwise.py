@@ -5,7 +5,7 @@ import math
 import numpy as np
 import onnx_ir as ir
 
-from edgekit.graph.affine import affine_of, batch_norm
+from edgekit.graph.folding import affine_of, batch_norm
 from edgekit.graph.nodes import (
     attribute,
     attributes,
@@ -18,7 +18,7 @@ from edgekit.graph.nodes import (
     variables,
 )
 from edgekit.rewrite.site import Site
-from edgekit.tidl.hazards import hazard
+from edgekit.tidl.offload.hazards import hazard
 
 _KEEPS_ORDER = ("MaxPool", "Reshape", "Flatten", "Transpose", "DepthToSpace", "Slice")
 

@@ -6,7 +6,7 @@ from itertools import product
 import numpy as np
 import onnx_ir as ir
 
-from edgekit.graph.affine import batch_norm
+from edgekit.graph.folding import batch_norm
 from edgekit.graph.nodes import attribute, attributes, op_of, parameter, shape_of
 from edgekit.rewrite.convolutions import Conv, convolve, subsample
 from edgekit.rewrite.site import Site

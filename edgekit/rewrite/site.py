@@ -8,7 +8,7 @@ import onnx_ir as ir
 from edgekit.graph.editor import Editor
 from edgekit.graph.nodes import data, is_static, shape_of
 from edgekit.targets import Sdk
-from edgekit.tidl.placement import obstacle
+from edgekit.tidl.offload.placement import obstacle
 
 
 @dataclass(frozen=True)

@@ -5,11 +5,11 @@ from dataclasses import replace
 import numpy as np
 import onnx_ir as ir
 
-from edgekit.bundle import Array
 from edgekit.graph.nodes import attribute, data, is_static, op_of, shape_of, slices_of, variables
 from edgekit.rewrite.convolutions import Conv, convolve, subsample
 from edgekit.rewrite.site import Site
-from edgekit.tidl.operators import MOST_JOINED
+from edgekit.tensors import Array
+from edgekit.tidl.offload.operators import MOST_JOINED
 
 
 def space_to_depth(site: Site) -> ir.Value | None:

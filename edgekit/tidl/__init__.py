@@ -1,1 +1,1 @@
-"""What TIDL does: its operators, layers, arithmetic, options, artifacts and logs."""
+"""What TIDL does with a model: what it offloads, what it computes, and what it writes."""

@@ -7,10 +7,8 @@ from graphlib import TopologicalSorter
 import numpy as np
 import onnx_ir as ir
 
-from edgekit.bundle import Array
-from edgekit.graph.affine import affine_of
+from edgekit.graph.folding import affine_of
 from edgekit.graph.nodes import (
-    RESHAPES,
     attribute,
     clip_bounds,
     data,
@@ -25,19 +23,10 @@ from edgekit.graph.nodes import (
     variables,
 )
 from edgekit.targets import Sdk
+from edgekit.tensors import Array
 from edgekit.tidl.layers import Kind, Layer, Network
-from edgekit.tidl.plan import Plan, entering, leaving
-
-_KINDS = {
-    **dict.fromkeys(("Conv", "ConvTranspose", "Gemm"), Kind.CONV),
-    **dict.fromkeys(("PRelu", "LeakyRelu"), Kind.PRELU),
-    **dict.fromkeys(("Relu", "Clip"), Kind.SCALE),
-    **dict.fromkeys(("AveragePool", "GlobalAveragePool"), Kind.AVERAGE),
-    **dict.fromkeys((*RESHAPES, "Transpose", "MaxPool", "Slice", "Split", "Pad", "DepthToSpace"), Kind.MOVE),
-    **dict.fromkeys(("Sigmoid", "Tanh", "HardSigmoid", "HardSwish", "Elu", "Mish"), Kind.TABLE),
-    "Softmax": Kind.SOFTMAX,
-    "ArgMax": Kind.INDEX,
-}
+from edgekit.tidl.offload.operators import LAYER_KINDS
+from edgekit.tidl.offload.plan import Plan, entering, leaving
 
 
 def kind_of(node: ir.Node) -> Kind | None:
@@ -62,7 +51,7 @@ def kind_of(node: ir.Node) -> Kind | None:
         return Kind.MOVE if attribute(node, "mode", "nearest") == "nearest" else Kind.INTERPOLATE
     if op == "PRelu" and (rank not in (2, 4) or _slopes(node) is None):
         return None
-    return _KINDS.get(op)
+    return LAYER_KINDS.get(op)
 
 
 def merges_clip(layer: Layer, sdk: Sdk) -> bool:

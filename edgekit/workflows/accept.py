@@ -1,18 +1,22 @@
 """Go on with a bundle for which TI's tools did not do what edgekit predicted."""
 
 import shutil
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from pathlib import Path
 
 from edgekit.bundle import Bundle
+from edgekit.bundle.atomic import staged
+from edgekit.bundle.unconfirmed import destination_of, drop_waiting, waiting
 from edgekit.errors import CheckFailed, InputError
 from edgekit.recipe import PathLike, load_recipe, override, required
-from edgekit.report.results.accept import AcceptResult
-from edgekit.staging import staged
-from edgekit.tidl.faults import MISMATCHES, faults_of
-from edgekit.tidl.verification import verify_folder
-from edgekit.workflows.holding import destination_of, drop_waiting, waiting
+from edgekit.tidl.artifacts import MISMATCHES, Fault, faults_of
+from edgekit.tidl.artifacts.verification import verify_folder
 
-__all__ = ["AcceptResult", "accept"]
+
+@dataclass(frozen=True, kw_only=True)
+class AcceptResult:
+    bundle: Path
+    accepted: tuple[Fault, ...]
 
 
 def accept(bundle: PathLike | None = None, *, config: PathLike | None = None) -> AcceptResult:

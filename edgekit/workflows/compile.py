@@ -5,7 +5,13 @@ from contextlib import nullcontext
 from dataclasses import replace
 from typing import Literal
 
+from edgekit.boards.sdk import sdk_of_board
 from edgekit.bundle import BUG_REPORT
+from edgekit.bundle.atomic import staged
+from edgekit.bundle.unconfirmed import drop_waiting, set_aside
+from edgekit.compiler import build
+from edgekit.compiler.result import CompileResult
+from edgekit.frontend.source import Model, ModelSource
 from edgekit.recipe import (
     Interpolation,
     Method,
@@ -16,14 +22,8 @@ from edgekit.recipe import (
     override,
     required,
 )
-from edgekit.report.results.compile import CompileResult
-from edgekit.runtime.toolchain import find_toolchain
-from edgekit.staging import staged
 from edgekit.targets import find_sdk
-from edgekit.workflows.building import build
-from edgekit.workflows.holding import drop_waiting, hold
-from edgekit.workflows.origin import Model, Origin
-from edgekit.workflows.target import sdk_of_board
+from edgekit.toolchain import find_toolchain
 
 __all__ = ["CompileResult", "compile"]
 
@@ -109,7 +109,7 @@ def compile(
             timeout=timeout,
         ),
     )
-    origin = Origin.of(recipe, model, weights, example_inputs)
+    origin = ModelSource.of(recipe, model, weights, example_inputs)
     data = required(recipe.calib, "calibration data", "--calib DATA", "calib")
     destination = required(recipe.bundle, "folder for the bundle", "-o BUNDLE", "bundle")
     settings = recipe.compile
@@ -122,7 +122,7 @@ def compile(
         with found or nullcontext() as tools:
             result = build(recipe, origin, data, folder, tools)
         if not result.ok:
-            held = hold(folder, destination, keep)
+            held = set_aside(folder, destination, keep)
             return replace(result, bundle=held, bug_report=held / BUG_REPORT)
     drop_waiting(destination, keep)
     return replace(result, bundle=destination)

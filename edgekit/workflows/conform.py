@@ -6,18 +6,34 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from edgekit.conformance.cases import Case, generate
-from edgekit.conformance.shrinking import shrink
+from edgekit.compiler.preparation import NothingOffloaded
+from edgekit.conformance import Failure, trial
+from edgekit.conformance.cases import Case, generate, shrink
 from edgekit.errors import EnvironmentFault, InputError
 from edgekit.progress import progress, quietly
 from edgekit.recipe import PathLike, load_recipe, override
-from edgekit.report.results.conform import ConformResult, Disagreement
-from edgekit.runtime.toolchain import Toolchain, find_toolchain
 from edgekit.targets import find_sdk
-from edgekit.workflows.preparation import NothingOffloaded
-from edgekit.workflows.trial import Failure, trial
+from edgekit.toolchain import Toolchain, find_toolchain
 
-__all__ = ["ConformResult", "conform"]
+
+@dataclass(frozen=True, kw_only=True)
+class Disagreement:
+    seed: int
+    code: str
+    message: str
+    operators: tuple[str, ...]  # of the reduced graph
+    folder: Path  # a project in which `edgekit compile` shows it
+
+
+@dataclass(frozen=True, kw_only=True)
+class ConformResult:
+    ok: bool
+    sdk: str
+    first_seed: int
+    last_seed: int
+    agreed: int
+    skipped: int  # graphs of which nothing is for the accelerator
+    disagreements: tuple[Disagreement, ...]
 
 
 def conform(

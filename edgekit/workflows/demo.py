@@ -2,22 +2,31 @@
 
 import os
 import shutil
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from edgekit.assets import asset
+from edgekit.compiler.result import CompileResult
 from edgekit.errors import InputError
+from edgekit.evaluate.results import EvalResult
 from edgekit.recipe import FILE_NAME, PathLike, load_recipe
-from edgekit.report.results.demo import DemoResult
+from edgekit.resources import asset
 from edgekit.workflows.compile import compile
 from edgekit.workflows.eval import eval
-from edgekit.workflows.verify import verify
-
-__all__ = ["DemoResult", "demo"]
+from edgekit.workflows.verify import VerifyResult, verify
 
 _MODEL = "roadnet.onnx"
 _BUNDLE = "bundle"
 _ELSEWHERE = "Name a new folder: `edgekit demo DIR`."
+
+
+@dataclass(frozen=True)
+class DemoResult:
+    ok: bool
+    folder: Path
+    compile: CompileResult
+    verify: VerifyResult | None  # None without TI's tools, which leaves nothing to verify
+    eval: EvalResult | None  # None if verification failed
 
 
 def demo(

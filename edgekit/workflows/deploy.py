@@ -1,20 +1,31 @@
 """Check a bundle and copy it to a board."""
 
 import shlex
+from dataclasses import dataclass
 from pathlib import Path
 
+from edgekit.boards import Deployment, deployed_name, record_deployment, resolve_board
+from edgekit.boards.remote_folder import folder_name
+from edgekit.boards.upload import FileSet, Upload, writable_folder
 from edgekit.bundle import INFER, MANIFEST, Bundle
 from edgekit.errors import CheckFailed, InputError
 from edgekit.recipe import BoardSettings, PathLike, load_recipe, required
-from edgekit.report.results.deploy import DeployResult
-from edgekit.runtime.board import resolve_board
-from edgekit.runtime.delivery import Delivery, writable_slot
-from edgekit.runtime.deployments import Deployment, deployed_name, record_deployment
-from edgekit.runtime.parcel import Parcel
-from edgekit.runtime.slot import folder_name
 from edgekit.workflows.verify import verify
 
-__all__ = ["DeployResult", "deploy"]
+
+@dataclass(frozen=True, kw_only=True)
+class DeployResult:
+    bundle: Path  # after a rollback, where the restored one came from
+    board: str
+    folder: str  # on the board: absolute, or relative to the login's home
+    cpu: bool = False
+    plain: bool = False  # in the layout of TI's zoo, without a manifest
+    rolled_back: bool = False
+    files: int
+    bytes: int
+    sent_bytes: int = 0
+    command: str | None = None  # runs the model, on the board
+    warnings: tuple[str, ...] = ()
 
 
 def deploy(
@@ -54,27 +65,27 @@ def deploy(
     if rollback:
         return _roll_back(board, settings, folder, accept_host_key)
 
-    parcel = _checked(path, ours, cpu, config)
-    delivery = Delivery(parcel, settings, folder, cpu, replace_other=name is not None)
-    placed = delivery.run(accept_host_key=accept_host_key)
-    warnings = [*delivery.warnings, *(_record(ours, Deployment(board, cpu, folder)) if ours else ())]
+    files = _checked(path, ours, cpu, config)
+    upload = Upload(files, settings, folder, cpu, replace_other=name is not None)
+    placed = upload.run(accept_host_key=accept_host_key)
+    warnings = [*upload.warnings, *(_record(ours, Deployment(board, cpu, folder)) if ours else ())]
     return DeployResult(
         bundle=path,
         board=board,
         folder=placed,
         cpu=cpu,
         plain=ours is None,
-        files=len(parcel.hashes),
-        bytes=sum(map(parcel.size, parcel.hashes)),
-        sent_bytes=delivery.sent_bytes,
-        command=_infer_command(settings, placed, cpu) if ours and INFER in parcel.hashes else None,
+        files=len(files.hashes),
+        bytes=sum(map(files.size, files.hashes)),
+        sent_bytes=upload.sent_bytes,
+        command=_infer_command(settings, placed, cpu) if ours and INFER in files.hashes else None,
         warnings=tuple(warnings),
     )
 
 
-def _checked(path: Path, ours: Bundle | None, cpu: bool, config: PathLike | None) -> Parcel:
+def _checked(path: Path, ours: Bundle | None, cpu: bool, config: PathLike | None) -> FileSet:
     if ours and not ours.manifest.compiled:
-        return Parcel.of_bundle(ours, cpu=cpu)
+        return FileSet.of_bundle(ours, cpu=cpu)
     verdict = verify(path, config=config)
     if ours is None and any(fault.code == "no-artifacts" for fault in verdict.faults):
         raise InputError(
@@ -86,17 +97,17 @@ def _checked(path: Path, ours: Bundle | None, cpu: bool, config: PathLike | None
             f"{path} fails verification: {' '.join(fault.message for fault in verdict.faults)}",
             f"Nothing was copied. {verdict.faults[0].remedy}",
         )
-    return Parcel.of_bundle(ours, cpu=cpu) if ours else Parcel.of_folder(path, verdict.sdk)
+    return FileSet.of_bundle(ours, cpu=cpu) if ours else FileSet.of_folder(path, verdict.sdk)
 
 
 def _roll_back(board: str, settings: BoardSettings, name: str, accept_host_key: bool) -> DeployResult:
-    with writable_slot(name, settings, accept_host_key=accept_host_key) as slot:
-        label = slot.roll_back()
-        sizes = [file.size for file in slot.survey(label.hashes).values()]
+    with writable_folder(name, settings, accept_host_key=accept_host_key) as remote:
+        label = remote.roll_back()
+        sizes = [file.size for file in remote.survey(label.hashes).values()]
     return DeployResult(
         bundle=Path(label.origin or name),
         board=board,
-        folder=slot.folder,
+        folder=remote.folder,
         rolled_back=True,
         plain=MANIFEST not in label.hashes,
         files=len(sizes),

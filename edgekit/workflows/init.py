@@ -3,17 +3,15 @@
 import json
 import os
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
-from edgekit.bundle import TensorSpec
 from edgekit.data.preprocess import channel_axis
 from edgekit.errors import InputError
-from edgekit.graph.signature import read_inputs
+from edgekit.frontend.signature import read_inputs
 from edgekit.recipe import FILE_NAME, FORMAT, PathLike
-from edgekit.report.results.init import InitResult
 from edgekit.targets import DEFAULT_SDK
-
-__all__ = ["InitResult", "init"]
+from edgekit.tensors import TensorSpec
 
 _TEMPLATE = """\
 # Settings for edgekit. Paths are relative to this file, and flags override its values.
@@ -42,7 +40,6 @@ host = "tda4vm"  # an alias in ~/.ssh/config, or an address
 # dir = "edgekit"  # relative to the login's home, or absolute
 # sudo = false
 """
-
 _PREPROCESS = """
 [preprocess]  # as in training: (pixel - mean) / std, with pixels from 0 to 255
 mean = [0]  # one value, or one per channel; ImageNet's is [123.675, 116.28, 103.53]
@@ -55,6 +52,13 @@ interpolation = "bilinear"  # Pillow's; "opencv-linear" for cv2.resize; "bicubic
 # pad_position = "centre"  # or "top-left"
 # `edgekit match IMAGE TENSOR` finds these settings from a tensor that your own pipeline made.
 """
+
+
+@dataclass(frozen=True)
+class InitResult:
+    config: Path
+    inputs: tuple[TensorSpec, ...]  # -1 where a size is free
+    next_steps: tuple[str, ...]
 
 
 def init(model: PathLike, *, config: PathLike | None = None) -> InitResult:

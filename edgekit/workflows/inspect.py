@@ -1,20 +1,30 @@
 """What of a model would run on the accelerator, without frames or TI's tools."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
-from edgekit.graph.compare import random_frame
+from edgekit.bundle import Offload
+from edgekit.compiler.preparation import head_notes, head_warnings, prepare, read_model
+from edgekit.compiler.result import offload_of
+from edgekit.frontend.source import Model, ModelSource
+from edgekit.graph.session import random_frame
 from edgekit.recipe import PathLike, load_recipe, override
-from edgekit.report.results.inspect import InspectResult
-from edgekit.report.results.offload import offload_of
+from edgekit.rewrite import Rewrite, rewrite_warnings
 from edgekit.rewrite.boundaries import align_branches
-from edgekit.rewrite.driver import rewrite_warnings
 from edgekit.targets import find_sdk
-from edgekit.tidl.capacity import capacity_warnings
-from edgekit.workflows.heads import head_notes, head_warnings
-from edgekit.workflows.origin import Model, Origin
-from edgekit.workflows.preparation import open_source, prepare
+from edgekit.tidl.offload.plan import capacity_warnings
 
-__all__ = ["InspectResult", "inspect"]
+
+@dataclass(frozen=True, kw_only=True)
+class InspectResult:
+    ok: bool  # false below the minimum share
+    sdk: str
+    before: Offload  # what TIDL makes of the model by itself
+    after: Offload  # what `compile` hands it
+    min_offload: float
+    rewrites: tuple[Rewrite, ...]
+    notes: tuple[str, ...]
+    warnings: tuple[str, ...]
 
 
 def inspect(
@@ -50,7 +60,7 @@ def inspect(
         min_offload=min_offload,
     )
     target = find_sdk(settings.sdk)
-    source = open_source(Origin.of(recipe, model, weights, example_inputs), settings)
+    source = read_model(ModelSource.of(recipe, model, weights, example_inputs), settings)
     prepared = prepare(source, settings, [random_frame(source.inputs)], {})
     align_branches(prepared.model, target, prepared.denied)
     plan = prepared.plan(target)

@@ -1,24 +1,37 @@
 """Hold edgekit's preprocessing against the user's own."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import Image
 
-from edgekit.bundle import Array, Bundle, TensorSpec
-from edgekit.data.arrays import frame_readers
+from edgekit.bundle import Bundle
+from edgekit.data.arrays import frame_readers, open_arrays
 from edgekit.data.images import MAX_PIXELS, read_image
-from edgekit.data.matching import TOLERANCE, Attempt, Matcher, changes
-from edgekit.data.npy import open_arrays
 from edgekit.data.preprocess import channel_axis, placement
+from edgekit.data.preprocess_search import TOLERANCE, Attempt, Matcher, changes
 from edgekit.errors import InputError
-from edgekit.recipe import Interpolation, PadPosition, PathLike, Resize, load_recipe, override
-from edgekit.report.results.match import MatchResult
-
-__all__ = ["MatchResult", "match"]
+from edgekit.recipe import Interpolation, PadPosition, PathLike, Preprocess, Resize, load_recipe, override
+from edgekit.tensors import Array, TensorSpec
 
 _SAVE = 'Save what your model gets for this one image: numpy.save("tensor.npy", tensor).'
+
+
+@dataclass(frozen=True, kw_only=True)
+class MatchResult:
+    """Differences are in pixel levels, as a root mean square."""
+
+    ok: bool  # the settings as given agree with the tensor
+    settings: Preprocess
+    difference: float
+    tolerance: float
+    changes: dict[str, Any]  # to the settings, that come nearest; usable as keywords of `compile`
+    changed_difference: float
+    solved: bool  # with the changes, they agree
+    warnings: tuple[str, ...]
 
 
 def match(

@@ -2,18 +2,26 @@
 
 import re
 import tempfile
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from edgekit.bundle import MANIFEST, Bundle, sha256
+from edgekit.bundle.archive import write_archive
+from edgekit.bundle.files import packed_files
 from edgekit.errors import CheckFailed, InputError
 from edgekit.recipe import PathLike, load_recipe, override, required
-from edgekit.report.results.pack import PackResult
-from edgekit.runtime.archive import write_archive
-from edgekit.runtime.payload import packed_files
-from edgekit.tidl.verification import verify_folder
+from edgekit.tidl.artifacts.verification import verify_folder
 
-__all__ = ["PackResult", "pack"]
+
+@dataclass(frozen=True, kw_only=True)
+class PackResult:
+    bundle: Path
+    archive: Path
+    folder: str  # the one that the archive unpacks into
+    cpu: bool
+    files: tuple[str, ...]  # within that folder
+    bytes: int  # of the archive
+    sha256: str
 
 
 def pack(

@@ -5,11 +5,11 @@ from dataclasses import replace
 from itertools import product
 from pathlib import Path
 
+from edgekit.boards import resolve_board
 from edgekit.errors import CheckFailed, InputError
+from edgekit.profiling import ProfileResult, profile_model
 from edgekit.profiling.gemm import SIZES, TYPES, parse_sizes, parse_types, time_gemm
-from edgekit.profiling.machine import open_machine
-from edgekit.profiling.models import profile_model
-from edgekit.profiling.setups import setups_on
+from edgekit.profiling.machine import open_machine, setups_on
 from edgekit.profiling.subjects import Subject, names_of, open_bundle, open_file
 from edgekit.recipe import (
     Interpolation,
@@ -22,11 +22,9 @@ from edgekit.recipe import (
     override,
     required,
 )
-from edgekit.report.files import require_writable
-from edgekit.report.profile_files import write_profile
-from edgekit.report.results.profile import ProfileResult
-from edgekit.runtime.board import resolve_board
-from edgekit.tidl.verification import verify_folder
+from edgekit.report import require_writable
+from edgekit.report.profile import write_profile
+from edgekit.tidl.artifacts.verification import verify_folder
 
 __all__ = ["ProfileResult", "profile"]
 

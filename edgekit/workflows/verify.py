@@ -1,10 +1,26 @@
+from dataclasses import dataclass
+from pathlib import Path
+
+from edgekit.bundle.unconfirmed import waiting
 from edgekit.errors import InputError
 from edgekit.recipe import PathLike, load_recipe, override, required
-from edgekit.report.results.verify import VerifyResult
-from edgekit.tidl.verification import verify_folder
-from edgekit.workflows.holding import waiting
+from edgekit.tidl.artifacts import Fault
+from edgekit.tidl.artifacts.verification import verify_folder
 
-__all__ = ["VerifyResult", "verify"]
+
+@dataclass(frozen=True, kw_only=True)
+class VerifyResult:
+    """A value is None where the files do not tell it."""
+
+    ok: bool
+    path: Path
+    bits: int | None  # the widest among the subgraphs
+    sdk: str | None
+    subgraphs: int
+    offloaded_nodes: int | None
+    total_nodes: int | None
+    faults: tuple[Fault, ...]
+    notes: tuple[str, ...]
 
 
 def verify(

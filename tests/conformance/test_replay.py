@@ -7,11 +7,11 @@ import numpy as np
 import onnx
 import pytest
 
-from edgekit.evaluate.layers.reader import LayerReader
-from edgekit.graph.load import load_model
+from edgekit.evaluate.layer_access import LayerReader
+from edgekit.frontend.onnx_file import load_model
 from edgekit.targets import find_sdk
-from edgekit.tidl import prediction
-from edgekit.tidl.importer import import_model
+from edgekit.tidl.simulate import prediction
+from edgekit.tidl.simulate.importer import import_model
 from tests.support.records import RECORDS, digest, read_records, seeded_frame
 
 RELEASES = {

@@ -10,11 +10,10 @@ from click.testing import CliRunner
 
 import edgekit
 from edgekit.cli import cli
-from edgekit.conformance.cases import generate
+from edgekit.conformance.cases import generate, shrink
 from edgekit.conformance.layers import LAYERS
-from edgekit.conformance.shrinking import shrink
-from edgekit.graph.compare import results
-from edgekit.tidl.operators import OPERATORS
+from edgekit.graph.session import results
+from edgekit.tidl.offload.operators import OPERATORS
 from tests.support import ti_double
 
 on_linux = pytest.mark.skipif(os.name == "nt", reason="TI's tools need Linux")

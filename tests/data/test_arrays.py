@@ -6,11 +6,11 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from edgekit.bundle import TensorSpec
-from edgekit.data import npy
+from edgekit.data import arrays
 from edgekit.data.frames import open_frames
 from edgekit.errors import InputError
 from edgekit.recipe import Preprocess
+from edgekit.tensors import TensorSpec
 
 STACK = np.random.default_rng(0).normal(size=(5, 1, 3, 6, 8)).astype(np.float32)
 X = TensorSpec("x", (1, 3, 6, 8))
@@ -142,7 +142,7 @@ def test_a_flipped_byte_in_an_archive_is_noticed(tmp_path, write):
 
 
 def test_an_archive_that_unpacks_beyond_the_limit_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(npy, "MAX_UNPACKED_BYTES", 1000)
+    monkeypatch.setattr(arrays, "MAX_UNPACKED_BYTES", 1000)
     np.savez_compressed(tmp_path / "a.npz", STACK)
     with pytest.raises(InputError, match="unpacks to more than"):
         frames_of(tmp_path)

@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from edgekit.bundle import TensorSpec
 from edgekit.data import images
 from edgekit.data.frames import open_frames
 from edgekit.errors import InputError
 from edgekit.recipe import Preprocess
+from edgekit.tensors import TensorSpec
 
 ZOO = Path(__file__).parents[3] / "shared/zoo"
 PIXELS = np.random.default_rng(0).integers(0, 256, (6, 8, 3), np.uint8)

@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from edgekit.data.labels import match
 from edgekit.data.labels.classes import read_classes
 from edgekit.data.labels.coco import read_coco
 from edgekit.data.labels.masks import find_masks, read_mask
-from edgekit.data.labels.matching import match
 from edgekit.errors import InputError
 from tests.support.tasks import frames_at
 

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from edgekit.data.resampling import resampled
+from edgekit.data.preprocess import resampled
 
 REFERENCES = {  # with the levels that OpenCV's fixed point may cost
     "opencv-linear": (lambda x, size: cv2.resize(x, size, interpolation=cv2.INTER_LINEAR), 1),

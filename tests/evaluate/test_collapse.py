@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from edgekit.bundle import TensorSpec
 from edgekit.evaluate.collapse import Collapse
+from edgekit.tensors import TensorSpec
 
 
 def faults(expected, actual, shape=None):

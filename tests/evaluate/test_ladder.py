@@ -15,8 +15,8 @@ from click.testing import CliRunner
 from PIL import Image
 
 from edgekit.bundle import Bundle
+from edgekit.bundle.atomic import hash_files
 from edgekit.cli import cli
-from edgekit.staging import hash_files
 from tests.support import ti_double
 from tests.support.small_models import build, run
 
@@ -227,7 +227,7 @@ def test_the_command_names_the_users_model_while_that_is_unchanged():
 
 
 def test_a_healthy_bundle_has_no_layers_measured_unasked(monkeypatch):
-    monkeypatch.setattr("edgekit.evaluate.layers.errors.Layers.errors", lambda *_: pytest.fail("measured"))
+    monkeypatch.setattr("edgekit.evaluate.layers.Layers.errors", lambda *_: pytest.fail("measured"))
     assert evaluate()["verdict"]["stage"] == "none"
 
 

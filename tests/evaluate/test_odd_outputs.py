@@ -6,11 +6,11 @@ import pytest
 from rich.console import Console
 
 import edgekit
-from edgekit.bundle import TensorSpec
+from edgekit.cli.terminal.eval import show_outputs
 from edgekit.evaluate import verdict
 from edgekit.evaluate.comparison import Comparison, OutputComparison
-from edgekit.report.results.eval import OutputResult
-from edgekit.report.terminal.outputs import show_outputs
+from edgekit.evaluate.results import OutputResult
+from edgekit.tensors import TensorSpec
 from tests.support.small_models import build
 
 CLASSIFIER = "(float[1,2,8,8] x) => (float[1,6] y) { a = Conv(x, w) f = Flatten(a) y = Gemm(f, v, b) }"

@@ -3,9 +3,9 @@ import onnx
 import onnx_ir as ir
 import pytest
 
-from edgekit.graph.repeats import merge_repeats
+from edgekit.graph.folding import merge_repeats
 from edgekit.graph.session import Session
-from edgekit.graph.simplification import simplified_nodes
+from edgekit.tidl.model_file import simplified_nodes
 
 
 @pytest.mark.parametrize(("second", "divisions"), [(2.0, 1), (3.0, 2)])

@@ -7,7 +7,7 @@ from threading import current_thread, main_thread
 import paramiko
 import pytest
 
-from edgekit.hosts.base import TimedOut
+from edgekit.hosts import TimedOut
 from edgekit.hosts.local import LocalHost
 from edgekit.hosts.ssh import connect
 from edgekit.hosts.ssh_config import find_endpoint

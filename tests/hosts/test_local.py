@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from edgekit.errors import EnvironmentFault
-from edgekit.hosts.base import TimedOut
+from edgekit.hosts import TimedOut
 from edgekit.hosts.local import LocalHost
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")

@@ -4,9 +4,9 @@ import shutil
 
 import pytest
 
+from edgekit.boards import connect_board
 from edgekit.errors import EnvironmentFault
-from edgekit.hosts.base import ConnectionLost, TimedOut
-from edgekit.runtime.board import connect_board
+from edgekit.hosts import ConnectionLost, TimedOut
 from tests.support import servers
 from tests.support.links import alive, relay
 

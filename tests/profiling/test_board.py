@@ -8,9 +8,8 @@ import pytest
 
 import edgekit
 from edgekit.hosts.local import LocalHost
-from edgekit.profiling.machine import Machine
-from edgekit.profiling.models import profile_model
-from edgekit.profiling.setups import Setup
+from edgekit.profiling import profile_model
+from edgekit.profiling.machine import Machine, Setup
 from edgekit.profiling.subjects import open_file
 from edgekit.recipe import Preprocess
 from tests.support import ti_double

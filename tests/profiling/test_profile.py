@@ -11,12 +11,11 @@ import pytest
 from ml_dtypes import bfloat16
 
 from edgekit.errors import InputError
-from edgekit.graph.load import load_model
+from edgekit.frontend.onnx_file import load_model
 from edgekit.profiling.gemm import parse_sizes
-from edgekit.profiling.machine import open_machine
-from edgekit.profiling.sessions import on_provider
-from edgekit.profiling.setups import Setup
+from edgekit.profiling.machine import Setup, open_machine
 from edgekit.profiling.subjects import names_of
+from edgekit.profiling.timing import on_provider
 from tests.support.tidl_files import write_bundle
 
 # The real runtime on a clock that only its runs move. Run N of a session takes N ms, but the first takes

@@ -6,9 +6,9 @@ import pytest
 from click.testing import CliRunner
 
 from edgekit import bundle
+from edgekit.bundle.files import deployed_files
 from edgekit.cli import cli
 from edgekit.errors import CheckFailed, InputError
-from edgekit.runtime.payload import deployed_files
 from edgekit.tidl.options import WIDE_OUTPUTS
 from tests.support.quantizing import assert_on_tidls_grids, chain, compiled
 from tests.support.random_graphs import random_frames, random_graph

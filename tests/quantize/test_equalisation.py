@@ -5,15 +5,16 @@ import onnx
 import onnx_ir as ir
 import pytest
 
+from edgekit.compiler.preparation import prepare, read_model
 from edgekit.data.frames import Frames
-from edgekit.quantize import equalisation, gates
+from edgekit.frontend.source import ModelSource
+from edgekit.quantize import equalise
+from edgekit.quantize import equalise as equalisation
+from edgekit.quantize.equalise import multipliers
 from edgekit.quantize.noise import NoiseModel
-from edgekit.quantize.request import WideRequest
-from edgekit.quantize.static import equalise
+from edgekit.quantize.precision import WideRequest
 from edgekit.recipe import load_recipe
 from edgekit.targets import find_sdk
-from edgekit.workflows.origin import Origin
-from edgekit.workflows.preparation import open_source, prepare
 from tests.support.quantizing import chain, compiled, sqnr_db, uneven_chain
 from tests.support.random_graphs import random_frames, random_graph
 from tests.support.simulations import run
@@ -27,7 +28,7 @@ GAINS = np.geomspace(0.02, 4, 8, dtype="f")[:, None, None, None]
 def equalised(model, folder, sdk="11.2"):
     onnx.save(model, folder / "net.onnx")
     recipe, frames = load_recipe(None), random_frames(model, 6, 0)
-    source = open_source(Origin.of(recipe, folder / "net.onnx", None, None), recipe.compile)
+    source = read_model(ModelSource.of(recipe, folder / "net.onnx", None, None), recipe.compile)
     prepared = prepare(source, recipe.compile, frames[:1], {})
     lazy = Frames(list("abcdef"), [frame.copy for frame in frames])
     return equalise(prepared.model, find_sdk(sdk), prepared.denied, lazy, WideRequest())
@@ -75,7 +76,7 @@ def test_moved_clips_cost_less_than_int8_does(seed, tmp_path):
     ],
 )
 def test_scales_pass_through_gates(activation, sdk, tmp_path, monkeypatch):
-    monkeypatch.setattr(gates, "_FORGONE", 0.0)
+    monkeypatch.setattr(multipliers, "_FORGONE", 0.0)
     rng = np.random.default_rng(0)
     model = build(
         f"(float[1,3,8,8] x) => (float[1,4,6,6] y) {{ p = Conv(x, u) {activation} y = Conv(a, v) }}",

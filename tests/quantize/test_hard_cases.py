@@ -5,8 +5,8 @@ import pytest
 
 from edgekit import bundle
 from edgekit.errors import EnvironmentFault
-from edgekit.quantize import memory
-from edgekit.quantize.selection import select
+from edgekit.quantize import frames as memory
+from edgekit.quantize.frames import select
 from tests.support.quantizing import chain, chain_weights, compiled
 from tests.support.random_graphs import random_frames, random_graph
 from tests.support.simulations import run

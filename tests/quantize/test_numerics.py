@@ -4,9 +4,9 @@ import numpy as np
 import onnx_ir as ir
 import pytest
 
+from edgekit.quantize.fit.rounding import BLOCK, Cholesky
 from edgekit.quantize.handoff import matrix_of
-from edgekit.quantize.linalg import BLOCK, Cholesky
-from edgekit.quantize.patches import patches, positions
+from edgekit.quantize.statistics import patches, positions
 from edgekit.tidl.layers import Kind, Layer
 from tests.support.small_models import build, run
 

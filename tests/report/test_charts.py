@@ -4,8 +4,7 @@ import re
 import numpy as np
 import pytest
 
-from edgekit.report.html import charts
-from edgekit.report.html.document import decibels, number, percent
+from edgekit.report.html import charts, decibels, number, percent
 
 
 def points(trace):

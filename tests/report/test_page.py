@@ -12,9 +12,9 @@ from click.testing import CliRunner
 from PIL import Image
 
 import edgekit
+from edgekit import runners
 from edgekit.cli import cli
-from edgekit.runtime import inference
-from edgekit.runtime.latency import LatencySplit
+from edgekit.runners import LatencySplit
 from tests.support.small_models import build, random_frames, run, write_images
 from tests.support.tidl_files import SHAPE, write_bundle
 
@@ -37,13 +37,13 @@ def board_that(monkeypatch, tmp_path):
 
     def install(compute):
         def infer(frame):
-            return inference.Inference({"y": compute(frame["x"])}, 0.002, LatencySplit(1.25, 0.5, 0.25))
+            return runners.Inference({"y": compute(frame["x"])}, 0.002, LatencySplit(1.25, 0.5, 0.25))
 
         @contextmanager
         def on_board(*arguments, **options):
             yield SimpleNamespace(run=infer)
 
-        monkeypatch.setattr(inference, "on_board", on_board)
+        monkeypatch.setattr(runners, "on_board", on_board)
         return write_bundle(tmp_path / "bundle", compiled=True)
 
     return install

@@ -1,6 +1,6 @@
 import pytest
 
-from edgekit.report.html.privacy import without_folders
+from edgekit.report.html import without_folders
 
 
 @pytest.fixture(autouse=True)

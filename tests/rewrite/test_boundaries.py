@@ -5,11 +5,11 @@ import math
 import onnx_ir as ir
 import pytest
 
-from edgekit.graph.clean import clean
+from edgekit.frontend.clean import clean
 from edgekit.rewrite.boundaries import align_branches, shield_patterns
 from edgekit.targets import find_sdk
-from edgekit.tidl.placement import place
-from edgekit.tidl.plan import plan_offload
+from edgekit.tidl.offload.placement import place
+from edgekit.tidl.offload.plan import plan_offload
 from tests.support.rewrite_cases import SDKS, Sketch, assert_same_results
 
 

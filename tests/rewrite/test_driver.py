@@ -7,10 +7,10 @@ import onnx_ir as ir
 import pytest
 
 from edgekit.errors import InputError
-from edgekit.rewrite.driver import choose_rules, rewrite_warnings
+from edgekit.rewrite import choose_rules, rewrite_warnings
 from edgekit.rewrite.site import Rule
 from edgekit.targets import find_sdk
-from edgekit.tidl.placement import obstacle
+from edgekit.tidl.offload.placement import obstacle
 from tests.support.rewrite_cases import Sketch, assert_same_results, draw, frame, rewritten
 from tests.support.small_models import run
 

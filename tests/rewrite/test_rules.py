@@ -3,11 +3,11 @@
 import onnx_ir as ir
 import pytest
 
-from edgekit.graph.clean import clean
-from edgekit.rewrite.driver import choose_rules
+from edgekit.frontend.clean import clean
+from edgekit.rewrite import choose_rules
 from edgekit.rewrite.rules import RULES
 from edgekit.targets import find_sdk
-from edgekit.tidl.placement import obstacle
+from edgekit.tidl.offload.placement import obstacle
 from tests.support.rewrite_cases import CASES, Sketch, assert_same_results, draw, rewritten
 
 SEEDS = 4

@@ -5,7 +5,7 @@ import onnx
 import pytest
 
 from edgekit import bundle
-from edgekit.graph.simplification import simplified_nodes
+from edgekit.tidl.model_file import simplified_nodes
 from edgekit.tidl.options import DENIED_TYPES, DENY_LIST
 from tests.support.quantizing import compiled
 from tests.support.small_models import build, random_frames

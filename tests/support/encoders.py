@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from edgekit.graph.pytorch import _quiet
+from edgekit.frontend.pytorch import _quiet
 
 
 class Layer(nn.Module):

@@ -8,7 +8,7 @@ from onnx import numpy_helper
 
 import edgekit
 from edgekit import bundle
-from edgekit.report.results.compile import CompileResult
+from edgekit.compiler.result import CompileResult
 from tests.support.simulations import run
 from tests.support.small_models import build
 

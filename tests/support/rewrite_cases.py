@@ -5,8 +5,8 @@ import onnx
 import onnx_ir as ir
 from onnx import TensorProto, helper, numpy_helper
 
-from edgekit.graph.clean import clean
-from edgekit.rewrite.driver import choose_rules, rewrite
+from edgekit.frontend.clean import clean
+from edgekit.rewrite import choose_rules, rewrite
 from edgekit.targets import find_sdk
 from tests.support.small_models import random_frames, run
 

@@ -3,10 +3,11 @@
 import numpy as np
 from PIL import Image
 
-from edgekit.bundle import Manifest, TensorSpec
+from edgekit.bundle import Manifest
 from edgekit.data.frames import Frames
 from edgekit.evaluate.tasks import open_task
 from edgekit.recipe import EvalSettings, Preprocess, override
+from edgekit.tensors import TensorSpec
 
 
 def frames_at(paths, root=None):

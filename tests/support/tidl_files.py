@@ -6,8 +6,9 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from edgekit.bundle import Manifest, TensorSpec
-from edgekit.staging import hash_files
+from edgekit.bundle import Manifest
+from edgekit.bundle.atomic import hash_files
+from edgekit.tensors import TensorSpec
 
 SHAPE = (1, 3, 4, 4)
 

@@ -6,11 +6,11 @@ import onnx_ir as ir
 import pytest
 
 from edgekit.targets import find_sdk
-from edgekit.tidl import prediction
-from edgekit.tidl.arithmetic import Format, Mode, fix, to_grid
-from edgekit.tidl.importer import import_model
 from edgekit.tidl.layers import UNBOUNDED, Kind, Layer
 from edgekit.tidl.options import BIAS_CLIPPING, compile_options
+from edgekit.tidl.simulate import prediction
+from edgekit.tidl.simulate.arithmetic import Format, Mode, fix, to_grid
+from edgekit.tidl.simulate.importer import import_model
 from tests.support.simulations import run
 
 

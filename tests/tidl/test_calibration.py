@@ -4,10 +4,10 @@ import numpy as np
 import onnx_ir as ir
 import pytest
 
-from edgekit.graph.clean import clean
+from edgekit.frontend.clean import clean
 from edgekit.targets import find_sdk
-from edgekit.tidl.calibration import Calibration
-from edgekit.tidl.importer import import_model
+from edgekit.tidl.simulate.calibration import Calibration
+from edgekit.tidl.simulate.importer import import_model
 from tests.support.quantizing import compiled
 from tests.support.simulations import run
 from tests.support.small_models import build

@@ -6,11 +6,10 @@ import onnx_ir as ir
 import pytest
 
 import edgekit
-from edgekit.graph.clean import clean
+from edgekit.frontend.clean import clean
 from edgekit.targets import find_sdk
-from edgekit.tidl import capacity
-from edgekit.tidl.capacity import capacity_warnings
-from edgekit.tidl.plan import entering, leaving, plan_offload
+from edgekit.tidl.offload import plan as capacity
+from edgekit.tidl.offload.plan import capacity_warnings, entering, leaving, plan_offload
 from tests.support.small_models import build, random_frames
 
 IMAGE = "float[1,2,4,4]"

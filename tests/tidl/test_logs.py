@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from edgekit.assets import asset
-from edgekit.tidl.logs import failures_in
+from edgekit.resources import asset
+from edgekit.tidl.artifacts.logs import failures_in
 
 REAL = Path(__file__).parents[3] / "shared/artifacts/logs"
 OFFLOAD = "Final number of subgraphs created are : {}, - Offloaded Nodes - {}, Total Nodes - {}\n"

@@ -5,11 +5,12 @@ import pytest
 import yaml
 from PIL import Image
 
-from edgekit.bundle import Manifest, TensorSpec
+from edgekit.bundle import Manifest
+from edgekit.compiler.application import app_limits, write_params
 from edgekit.data.preprocess import ImageInput
 from edgekit.recipe import Preprocess
+from edgekit.tensors import TensorSpec
 from edgekit.tidl.options import META_ARCH_TYPE
-from edgekit.tidl.params import app_limits, write_params
 from tests.support.ti_apps import App
 
 REAL = Path(__file__).parents[3] / "shared/artifacts/midas-am62a-no-netbin"

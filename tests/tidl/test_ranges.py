@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from edgekit import bundle
-from edgekit.tidl.ranges import Entry, by_subgraph, pinned, read_entries
+from edgekit.tidl.simulate.ranges import Entry, by_subgraph, pinned, read_entries
 from tests.support import ti_double
 from tests.support.quantizing import chain, compiled
 from tests.support.random_graphs import random_frames

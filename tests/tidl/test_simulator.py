@@ -5,10 +5,10 @@ import onnx_ir as ir
 import pytest
 
 from edgekit.targets import find_sdk
-from edgekit.tidl import prediction
-from edgekit.tidl.importer import import_model
+from edgekit.tidl.offload.plan import plan_offload
 from edgekit.tidl.options import DENY_LIST, compile_options
-from edgekit.tidl.plan import plan_offload
+from edgekit.tidl.simulate import prediction
+from edgekit.tidl.simulate.importer import import_model
 from tests.support.quantizing import sqnr_db
 from tests.support.random_graphs import random_frames, random_graph
 from tests.support.simulations import assert_same_on_every_host, run

@@ -8,13 +8,14 @@ import pytest
 from click.testing import CliRunner
 
 import edgekit
-from edgekit.bundle import Bundle, PixelAdapter, TensorSpec
+from edgekit import runners
+from edgekit.boards import Deployment, record_deployment
+from edgekit.bundle import Bundle
+from edgekit.bundle.atomic import staged
 from edgekit.cli import cli
 from edgekit.evaluate.comparison import Comparison, OutputComparison
 from edgekit.evaluate.verdict import missed_limits
-from edgekit.runtime import inference
-from edgekit.runtime.deployments import Deployment, record_deployment
-from edgekit.staging import staged
+from edgekit.tensors import PixelAdapter, TensorSpec
 from tests.support.tidl_files import SHAPE, write_bundle
 
 
@@ -29,13 +30,13 @@ def board_returns(monkeypatch):
 
     def install(compute):
         def run(frame):
-            return inference.Inference(compute(frame["x"]), seconds=0.002)
+            return runners.Inference(compute(frame["x"]), seconds=0.002)
 
         @contextmanager
         def on_board(*arguments, **options):
             yield SimpleNamespace(run=run)
 
-        monkeypatch.setattr(inference, "on_board", on_board)
+        monkeypatch.setattr(runners, "on_board", on_board)
 
     return install
 

@@ -10,12 +10,12 @@ from click.testing import CliRunner
 
 import edgekit
 from edgekit.cli import cli
-from edgekit.graph.clean import clean
-from edgekit.graph.load import fix_shapes, load_model
+from edgekit.compiler.result import offload_of
+from edgekit.frontend.clean import clean
+from edgekit.frontend.onnx_file import fix_shapes, load_model
 from edgekit.graph.nodes import name_of
-from edgekit.report.results.offload import offload_of
 from edgekit.targets import find_sdk
-from edgekit.tidl.plan import entering, leaving, plan_offload
+from edgekit.tidl.offload.plan import entering, leaving, plan_offload
 from tests.support.rewrite_cases import Sketch
 from tests.support.small_models import build, random_frames
 
@@ -94,7 +94,7 @@ def test_compile_names_a_rejected_stride_before_it_calibrates(monkeypatch):
         raise KeyboardInterrupt
 
     between_convs(stride_three)
-    monkeypatch.setattr("edgekit.workflows.building.quantize", interrupt)
+    monkeypatch.setattr("edgekit.compiler.quantize", interrupt)
     said = words(invoke(*COMPILE).stderr)
     assert "ConvTranspose1" in said
     assert "strides = [3, 3]; allowed: strides [2, 2]" in said

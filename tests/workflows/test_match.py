@@ -11,9 +11,10 @@ from click.testing import CliRunner
 from PIL import Image
 
 import edgekit
-from edgekit.bundle import Manifest, TensorSpec
+from edgekit.bundle import Manifest
 from edgekit.cli import cli
 from edgekit.recipe import Preprocess
+from edgekit.tensors import TensorSpec
 
 MEAN, STD = np.array([0.485, 0.456, 0.406]), np.array([0.229, 0.224, 0.225])
 IMAGENET = {"mean": (123.675, 116.28, 103.53), "std": (58.395, 57.12, 57.375)}

@@ -10,9 +10,9 @@ from click.testing import CliRunner
 
 from edgekit import CheckFailed, InputError, deploy, verify
 from edgekit.cli import cli
-from edgekit.tidl.artifact_checks import check_artifacts
-from edgekit.tidl.artifacts import read_io, read_net_header
-from edgekit.tidl.faults import REMEDIES, Findings
+from edgekit.tidl.artifacts import REMEDIES, Findings
+from edgekit.tidl.artifacts.checks import check_artifacts
+from edgekit.tidl.artifacts.readers import read_io, read_net_header
 from tests.support.ti_double.artifacts import io_bin
 from tests.support.ti_double.releases import RELEASES
 from tests.support.tidl_files import (

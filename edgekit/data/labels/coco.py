@@ -9,12 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from edgekit.bundle import Array
 from edgekit.data.frames import Frames
+from edgekit.data.labels import Labels, match, plain, read_text
 from edgekit.data.labels.classes import NAME_THEM, numbers_by_name
-from edgekit.data.labels.files import read_text
-from edgekit.data.labels.matching import Labels, match, plain
 from edgekit.errors import InputError
+from edgekit.tensors import Array
 
 _FORM = "Name a COCO file: `images`, `categories`, and `annotations` with a `bbox` of x, y, width, height."
 

@@ -5,12 +5,11 @@ from pathlib import Path
 import numpy as np
 from PIL import ImageOps
 
-from edgekit.bundle import Array
 from edgekit.data import images
 from edgekit.data.frames import Frames
-from edgekit.data.labels.files import files_in
-from edgekit.data.labels.matching import Labels, match
+from edgekit.data.labels import Labels, files_in, match
 from edgekit.errors import InputError
+from edgekit.tensors import Array
 
 _SUFFIXES = (".png", ".bmp", ".tif", ".tiff", ".webp")
 _FORM = "Save masks as grey or palette PNG, with each pixel's class number as its value."

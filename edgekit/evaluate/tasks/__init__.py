@@ -5,19 +5,17 @@ from typing import Any
 
 import numpy as np
 
-from edgekit.bundle import Feed, Manifest
+from edgekit.bundle import Manifest
 from edgekit.data.frames import Frames
 from edgekit.data.labels.classes import read_class_names
 from edgekit.errors import InputError
-from edgekit.evaluate.tasks.answers import Answer, Boxes, Classes, Masks
 from edgekit.evaluate.tasks.classify import Classify
 from edgekit.evaluate.tasks.detect import Detect
-from edgekit.evaluate.tasks.gates import check_limits
-from edgekit.evaluate.tasks.score import TaskScore
+from edgekit.evaluate.tasks.score import TaskScore, check_limits
 from edgekit.evaluate.tasks.segment import Segment
-from edgekit.evaluate.tasks.setting import Setting
-from edgekit.evaluate.tasks.task import Scorer, Task
+from edgekit.evaluate.tasks.task import Answer, Boxes, Classes, Masks, Scorer, Setting, Task
 from edgekit.recipe import EvalSettings
+from edgekit.tensors import Feed
 
 __all__ = ["Answer", "Boxes", "Classes", "Masks", "Scorer", "Task", "TaskScore", "open_task"]
 

@@ -5,11 +5,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from edgekit.bundle import Array, Feed
 from edgekit.data.labels.classes import read_classes
-from edgekit.evaluate.tasks.answers import Classes
-from edgekit.evaluate.tasks.setting import Setting
-from edgekit.evaluate.tasks.task import Measure, Task, ratio
+from edgekit.evaluate.tasks.task import Classes, Measure, Setting, Task, ratio
+from edgekit.tensors import Array, Feed
 
 _TOP = 5
 Ranked = tuple[int, int]  # the true class, and its place in the answer: _TOP if it has none

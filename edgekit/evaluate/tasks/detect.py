@@ -5,14 +5,12 @@ from pathlib import Path
 
 import numpy as np
 
-from edgekit.bundle import Array, Feed
 from edgekit.data.labels.coco import read_coco
 from edgekit.errors import InputError
-from edgekit.evaluate.tasks.answers import Boxes
 from edgekit.evaluate.tasks.layouts import describe, find_decoder
 from edgekit.evaluate.tasks.precision import Matches, average_precision, matches
-from edgekit.evaluate.tasks.setting import Setting
-from edgekit.evaluate.tasks.task import Measure, Task
+from edgekit.evaluate.tasks.task import Boxes, Measure, Setting, Task
+from edgekit.tensors import Array, Feed
 
 _FLOOR = 0.01  # of the scores that are ranked
 

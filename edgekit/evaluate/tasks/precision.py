@@ -5,9 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from edgekit.bundle import Array
-from edgekit.evaluate.tasks.answers import Boxes
-from edgekit.evaluate.tasks.task import Measure, class_mean, ratio
+from edgekit.evaluate.tasks.task import Boxes, Measure, class_mean, ratio
+from edgekit.tensors import Array
 
 _OVERLAPS = np.linspace(0.5, 0.95, 10)
 _RECALLS = np.linspace(0, 1, 101)

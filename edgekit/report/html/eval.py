@@ -11,11 +11,9 @@ import numpy as np
 from edgekit.bundle import Bundle, CpuNode
 from edgekit.errors import CheckFailed, EnvironmentFault, InputError
 from edgekit.evaluate.evidence import Evidence
-from edgekit.report.files import require_writable, write_whole
-from edgekit.report.html import frames
-from edgekit.report.html.document import render
-from edgekit.report.html.privacy import without_folders
-from edgekit.report.results.eval import EvalResult
+from edgekit.evaluate.results import EvalResult
+from edgekit.report import require_writable, write_whole
+from edgekit.report.html import frames, render, without_folders
 
 _MOST_FRAMES = 6
 _PLACES = {

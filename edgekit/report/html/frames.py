@@ -1,5 +1,8 @@
 """One frame, with what the float and the quantized model make of it side by side."""
 
+import base64
+import colorsys
+import io
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -7,17 +10,20 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from edgekit.bundle import Array, Manifest
+from edgekit.bundle import Manifest
 from edgekit.data.preprocess import picture
 from edgekit.evaluate.evidence import Sample
 from edgekit.evaluate.tasks import Boxes, Classes, Masks, Task
 from edgekit.metrics import Difference
-from edgekit.report.html import charts, pictures
-from edgekit.report.html.document import counted, number, percent
+from edgekit.report.html import charts, counted, number, percent
+from edgekit.tensors import Array
 
 _SIDES = ("Float", "Quantized")
 _MOST_MASKS, _MOST_BOXES, _MOST_NAMES = 3, 30, 12
 _WINDOW = 120  # values in a plot
+_SIDE = 480
+_HEAT = np.array([(16, 20, 40), (40, 80, 160), (70, 170, 190), (250, 220, 110), (255, 255, 255)])
+_ALARM, _SLATE = (255, 45, 85), (84, 92, 106)
 
 
 @dataclass(frozen=True)
@@ -45,7 +51,7 @@ class Row:
 
 def rows(sample: Sample, manifest: Manifest, task: Task[Any] | None) -> list[Row]:
     image = picture(sample.frame, manifest)
-    shown = [Panel("Input", pictures.photo(image))] if image else []
+    shown = [Panel("Input", photo(image))] if image else []
     # Outputs that are not numbers have no answer to draw.
     if task and not any(np.isnan(values).any() for values in sample.actual.values()):
         match task.answer(sample.expected), task.answer(sample.actual):
@@ -69,12 +75,12 @@ def _masks(image: Image.Image | None, expected: Masks, actual: Masks, task: Task
     differing = {name: mask != actual.masks[name] for name, mask in expected.masks.items()}
     for name in sorted(differing, key=lambda name: -differing[name].mean())[:_MOST_MASKS]:
         masks, where = (expected.masks[name], actual.masks[name]), differing[name]
-        base = image or pictures.blank(*where.shape)
-        panels = [Panel(side, pictures.masked(base, mask)) for side, mask in zip(_SIDES, masks, strict=True)]
-        panels.append(Panel(f"{percent(where.mean(), 2)} of pixels differ", pictures.marked(base, where)))
+        base = image or blank(*where.shape)
+        panels = [Panel(side, masked(base, mask)) for side, mask in zip(_SIDES, masks, strict=True)]
+        panels.append(Panel(f"{percent(where.mean(), 2)} of pixels differ", marked(base, where)))
         classes, counts = np.unique(masks, return_counts=True)
         commonest = sorted(classes[np.argsort(-counts)[:_MOST_NAMES]].tolist())
-        legend = [(task.class_name(found), pictures.mask_colour(found)) for found in commonest]
+        legend = [(task.class_name(found), mask_colour(found)) for found in commonest]
         yield Row(panels, f"Output {name}:", legend)
 
 
@@ -82,13 +88,11 @@ def _boxes(side: str, image: Image.Image, answer: Boxes, task: Task[Any]) -> Pan
     sure = answer.picked(np.flatnonzero(answer.scores >= task.confidence))
     corners = np.nan_to_num(100 * sure.xyxy.astype(float) / (image.size * 2)).clip(0, 100).round(1)
     found = zip(sure.classes.tolist(), sure.scores, corners[:_MOST_BOXES].tolist(), strict=False)
-    boxes = [
-        Box(f"{task.class_name(kind)}: {score:.2f}", pictures.colour(kind), at) for kind, score, at in found
-    ]
+    boxes = [Box(f"{task.class_name(kind)}: {score:.2f}", colour(kind), at) for kind, score, at in found]
     caption = f"{side}: {counted(len(corners), 'detection')} with a score of {task.confidence:g} or more"
     if len(corners) > len(boxes):
         caption += f"; the best {len(boxes)} are drawn"
-    return Panel(caption, pictures.photo(image), boxes[::-1])
+    return Panel(caption, photo(image), boxes[::-1])
 
 
 def _difference(sample: Sample, shown: list[Panel]) -> Row:
@@ -118,12 +122,70 @@ def _difference(sample: Sample, shown: list[Panel]) -> Row:
 def _maps(expected: Array, actual: Array, error: Array) -> list[Panel]:
     (low, high), (_, largest) = _span(expected), _span(error)
     return [
-        Panel(f"Float, {number(low)} to {number(high)}", pictures.heat(expected, low, high)),
-        Panel("Quantized, on that scale", pictures.heat(actual, low, high)),
-        Panel(f"Difference, 0 to {number(largest)}", pictures.heat(error, 0, largest)),
+        Panel(f"Float, {number(low)} to {number(high)}", heat(expected, low, high)),
+        Panel("Quantized, on that scale", heat(actual, low, high)),
+        Panel(f"Difference, 0 to {number(largest)}", heat(error, 0, largest)),
     ]
 
 
 def _span(values: Array) -> tuple[float, float]:
     finite = values[np.isfinite(values)]
     return (float(finite.min()), float(finite.max())) if finite.size else (0.0, 0.0)
+
+
+def colour(number: int) -> tuple[int, int, int]:
+    """Of a class. Steps of the golden ratio keep neighbours apart."""
+    red, green, blue = colorsys.hsv_to_rgb((0.17 + 0.381966 * number) % 1, 0.62, 1.0)
+    return round(255 * red), round(255 * green), round(255 * blue)
+
+
+def mask_colour(number: int) -> tuple[int, int, int]:
+    """Class 0 is usually the background, and must not outshine the others."""
+    return colour(number) if number else _SLATE
+
+
+def blank(height: int, width: int) -> Image.Image:
+    return Image.new("RGB", (width, height), _SLATE)
+
+
+def photo(image: Image.Image) -> str:
+    return _address(_fitted(image, Image.Resampling.BICUBIC))
+
+
+def masked(image: Image.Image, mask: Array) -> str:
+    base = _fitted(image.convert("L").convert("RGB"), Image.Resampling.BICUBIC)
+    numbers, places = np.unique(mask, return_inverse=True)
+    colours = np.array([mask_colour(int(number)) for number in numbers], np.uint8)[places.reshape(mask.shape)]
+    tint = Image.fromarray(colours).resize(base.size, Image.Resampling.NEAREST)
+    strength = Image.fromarray(np.where(mask == 0, 40, 150).astype(np.uint8))
+    return _address(Image.composite(tint, base, strength.resize(base.size, Image.Resampling.NEAREST)))
+
+
+def marked(image: Image.Image, where: Array) -> str:
+    base = _fitted(
+        image.convert("L").point(lambda level: level // 2).convert("RGB"), Image.Resampling.BICUBIC
+    )
+    # Shrinking must not lose a single pixel.
+    cover = Image.fromarray(where.astype(np.float32)).resize(base.size, Image.Resampling.BOX)
+    base.paste(_ALARM, mask=Image.fromarray(np.asarray(cover) > 0))
+    return _address(base)
+
+
+def heat(values: Array, low: float, high: float) -> str:
+    """Dark at `low`, white at `high`, and red where a value is not finite."""
+    finite, stops = np.isfinite(values), np.linspace(0, 1, len(_HEAT))
+    shares = (np.where(finite, values, low) - low) / (high - low or 1)
+    colours = np.stack([np.interp(shares, stops, channel) for channel in _HEAT.T], -1).astype(np.uint8)
+    colours[~finite] = _ALARM
+    return _address(_fitted(Image.fromarray(colours), Image.Resampling.BOX))
+
+
+def _fitted(image: Image.Image, resampling: Image.Resampling) -> Image.Image:
+    scale = _SIDE / max(image.size)
+    return image.resize((max(1, round(image.width * scale)), max(1, round(image.height * scale))), resampling)
+
+
+def _address(image: Image.Image) -> str:
+    file = io.BytesIO()
+    image.save(file, "JPEG", quality=78, subsampling=0)
+    return f"data:image/jpeg;base64,{base64.b64encode(file.getvalue()).decode()}"

@@ -6,8 +6,8 @@ from rich.console import Console
 from scipy.stats import binomtest
 from sklearn.metrics import recall_score, top_k_accuracy_score
 
+from edgekit.cli.terminal.eval import show_task
 from edgekit.errors import InputError
-from edgekit.report.terminal.task import show_task
 from tests.support.tasks import feeds, scored, task_on
 
 

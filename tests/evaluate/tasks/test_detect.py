@@ -7,8 +7,8 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 from edgekit.errors import InputError
-from edgekit.evaluate.tasks.answers import Boxes
 from edgekit.evaluate.tasks.precision import average_precision, matches
+from edgekit.evaluate.tasks.task import Boxes
 from edgekit.recipe import Preprocess
 from tests.support.tasks import feeds, images, scored, task_on
 

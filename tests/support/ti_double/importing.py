@@ -18,17 +18,17 @@ from threading import Thread
 import numpy as np
 from onnx import helper, numpy_helper
 
-from edgekit.graph.load import load_model
+from edgekit.frontend.onnx_file import load_model
 from edgekit.graph.nodes import name_of, spec_of
 from edgekit.targets import find_sdk
 from edgekit.tidl import options as keys
-from edgekit.tidl import prediction
-from edgekit.tidl.importer import import_model
 from edgekit.tidl.layers import Kind
-from edgekit.tidl.placement import obstacle
-from edgekit.tidl.plan import entering, leaving
-from edgekit.tidl.precision import tidl_name
-from edgekit.tidl.ranges import CONVERTED, read_entries
+from edgekit.tidl.offload.placement import obstacle
+from edgekit.tidl.offload.plan import entering, leaving
+from edgekit.tidl.simulate import prediction
+from edgekit.tidl.simulate.importer import import_model
+from edgekit.tidl.simulate.precision import tidl_name
+from edgekit.tidl.simulate.ranges import CONVERTED, read_entries
 
 from .deviations import Deviations
 

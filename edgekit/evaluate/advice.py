@@ -1,0 +1,133 @@
+"""Commands to try next, which work as printed in the folder where eval ran."""
+
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from edgekit.boards import deployed_name
+from edgekit.bundle import CHECK_FRAMES, FLOAT, PROTOTXT, Bundle
+from edgekit.data.frames import open_frames
+from edgekit.errors import InputError
+from edgekit.evaluate.fingerprints import is_calibration
+from edgekit.evaluate.layer_access import SharedLayer, nodes_behind
+from edgekit.graph.nodes import is_listable
+from edgekit.graph.session import Session
+from edgekit.metrics import Difference
+from edgekit.recipe import CompileSettings, PathLike, Preprocess, Recipe
+from edgekit.shell import path_word, quoted
+
+_IN_FLOAT_MODEL = ("shape", "cut", "argmax")
+_REPEATED = ("layer_16bit", "skip_rewrite", "approximate", "keep_on_arm", "cut")
+_SAME_MODEL_DB = 80.0  # cleaning a graph changes only the last bits
+
+
+@dataclass(frozen=True)
+class Commands:
+    bundle: Bundle
+    recipe: Recipe
+    config: PathLike | None
+    data: Path
+    tools: CompileSettings  # for where TI's tools are
+    board: str | None = None
+    name: str | None = None
+
+    def compile(self, **changes: Any) -> str:
+        """The bundle's own settings with `changes`, into a folder beside it."""
+        manifest, recipe, path = self.bundle.manifest, self.recipe, self.bundle.path
+        defaults = asdict(Preprocess()) | asdict(CompileSettings())
+        in_file = asdict(recipe.preprocess) | asdict(recipe.compile)
+        used = {key: value for key, value in manifest.recipe.items() if key in defaults}
+        used |= asdict(manifest.preprocess) | {"sdk": manifest.sdk_tag or manifest.sdk}
+        used |= {"toolchain": self.tools.toolchain, "toolchain_python": self.tools.toolchain_python}
+        used["prototxt"] = used.get("prototxt") and path_word(path / PROTOTXT)
+        words = ["compile"]
+        if not (recipe.model and recipe.model.name == manifest.recipe.get("model")):
+            words.append(path_word(self._model or path / FLOAT))
+            if not self._model:
+                used = {key: value for key, value in used.items() if key not in _IN_FLOAT_MODEL}
+        beside = path if path.name not in ("", "..") else path.resolve()
+        words += [
+            "--calib",
+            path_word(changes.pop("calib", self.calibration or self.data)),
+            "-o",
+            path_word(beside) + "-retry",
+        ]
+        for key, value in changes.items():
+            used[key] = [*used.get(key, ()), *value] if value and key in _REPEATED else value
+        for key, value in used.items():
+            if value is not None and (tuple(value) if isinstance(value, list) else value) != in_file[key]:
+                words += _flags(key, value)
+        return self._line(words)
+
+    def more_precise(self, layer: SharedLayer | None) -> str | None:
+        """Gives a layer, or else all of them, 16 bits, or float if it has those."""
+        used, in_file = self.bundle.manifest.recipe, self.recipe.compile
+        budget, is_widest = used.get("max_16bit"), self.bundle.manifest.bits == 16
+        if layer and (is_widest or layer.bits > 8):
+            return self.on_arm(layer.name)
+        if budget is not None and budget < 1:  # naming a layer could exceed it
+            return self.compile(max_16bit=round(min(2 * budget + 0.1, 1), 2))
+        if layer and layer.name == layer.simulated and is_listable(layer.name):
+            return self.compile(layer_16bit=[layer.name])
+        if is_widest or in_file.layer_16bit or in_file.max_16bit is not None:  # --bits refuses them
+            return None
+        return self.compile(bits=16, max_16bit=None, layer_16bit=None)
+
+    def on_arm(self, tensor: str, op: str | None = None) -> str | None:
+        """Keeps the layer behind a tensor in float, if it is offloaded and, given `op`, of that kind."""
+        nodes, manifest = nodes_behind(self.bundle, tensor), self.bundle.manifest
+        on_arm = {node.name for node in manifest.offload.cpu_nodes} if manifest.offload else set()
+        if not nodes or nodes[0].name in on_arm or op not in (None, nodes[0].op_type):
+            return None
+        return self.compile(keep_on_arm=[node.name for node in nodes], min_offload=0.0)
+
+    def deploy(self, *, cpu: bool) -> str:
+        name = self.name or deployed_name(self.bundle)
+        words = ["deploy", path_word(self.bundle.path), f"--board={self.board}"]
+        return self._line(words + [f"--name={name}"] * (name != self.bundle.manifest.name) + ["--cpu"] * cpu)
+
+    @cached_property
+    def calibration(self) -> Path | None:
+        """A bundle records the name and the digests of its frames, but not where they are."""
+        places = (self.recipe.calib, *self._near("calib"))
+        return next((path for path in places if path and is_calibration(path, self.bundle)), None)
+
+    @cached_property
+    def _model(self) -> Path | None:
+        """The user's own file, which gives the new bundle the name of this one."""
+        return next((path for path in self._near("model") if is_float_model(path, self.bundle)), None)
+
+    def _near(self, key: str) -> list[Path]:
+        name = self.bundle.manifest.recipe.get(key)
+        return [folder / name for folder in (self.data.parent, Path(), self.bundle.path.parent) if name]
+
+    def _line(self, words: list[str]) -> str:
+        words = ["edgekit", *words, *(["--config", path_word(Path(self.config))] if self.config else [])]
+        return " ".join(map(quoted, words))
+
+
+def _flags(key: str, value: Any) -> Iterator[str]:
+    flag = "--" + key.replace("_", "-")
+    if isinstance(value, bool):
+        yield flag if value else "--rgb" if key == "bgr" else f"--no-{key}"
+    elif key == "tidl_options":
+        yield from (f"--tidl-option={name}={item}" for name, item in value.items())
+    elif key == "shape":
+        yield from (f"{flag}={name}={','.join(map(str, sizes))}" for name, sizes in value.items())
+    elif key in _REPEATED:
+        yield from (f"{flag}={item}" for item in value)
+    else:
+        yield f"{flag}={','.join(map(str, value)) if isinstance(value, list | tuple) else value}"
+
+
+def is_float_model(path: Path, bundle: Bundle) -> bool:
+    """Whether an ONNX file gives the float result of the bundle's first check frame."""
+    manifest = bundle.manifest
+    frame = open_frames(bundle.path / CHECK_FRAMES, manifest.inputs, manifest.preprocess)[0]
+    try:
+        found, wanted = Session(path).run(frame), Session(bundle.path / FLOAT).run(frame)
+        return all(Difference.between(wanted[name], found[name]).sqnr_db > _SAME_MODEL_DB for name in wanted)
+    except (InputError, KeyError, ValueError):  # no model, or one with other tensors
+        return False

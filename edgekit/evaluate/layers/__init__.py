@@ -1,1 +1,0 @@
-"""Looking inside `sim.onnx` and `float.onnx`, one layer at a time."""

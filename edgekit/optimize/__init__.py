@@ -1,1 +1,0 @@
-"""Steps that prepare a model for hosts other than the accelerator: fusion, fp16 and loops."""

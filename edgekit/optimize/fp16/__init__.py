@@ -1,1 +1,0 @@
-"""Conversion to fp16, judged with true fp16 rounding."""

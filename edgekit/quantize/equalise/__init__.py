@@ -1,0 +1,117 @@
+"""Choosing a scale for every channel of the graph at once, to minimise the predicted noise."""
+
+from collections import defaultdict
+from collections.abc import Collection, Mapping
+
+import numpy as np
+
+from edgekit.quantize.channels import Ties, connected_scales, tie_channels
+from edgekit.quantize.noise import NoiseModel, Range
+from edgekit.quantize.sensitivity import Profile
+from edgekit.targets import Sdk
+from edgekit.tensors import Array
+from edgekit.tidl.layers import Kind, Layer, Network
+from edgekit.tidl.lowering import merges_clip
+from edgekit.tidl.simulate.arithmetic import is_calibrated, power_above
+from edgekit.tidl.simulate.ranges import takes_ranges
+
+_STEPS, _FURTHEST = 120, 9.0  # of Adam; and the largest |log s|
+_OFFSETS = np.arange(-8, 8) / 16  # octaves
+# The room that a grid should have, relative to the largest weight and bias.
+_WEIGHT_ROOM, _BIAS_ROOM = 0.8, 0.9
+_INPUT_ROOM, _CALIBRATED_ROOM = 1.05, 1.3  # and relative to the largest frame
+
+
+def ties_of(network: Network, profiles: Mapping[str, Profile], gated: Collection[Layer] = ()) -> Ties:
+    """A channel that comes near its Clip, such as Relu6, keeps its scale: the Clip must stay where it is."""
+    ties = tie_channels(network, gated)
+    for layer in network.layers:
+        if layer.pin is not None and layer.output in profiles:
+            ties.hold(layer.output, 1.0, profiles[layer.output].peaks.max(0) >= layer.pin * 0.75)
+    return ties
+
+
+def minimise(noise: NoiseModel, ties: Ties, start: Array | None = None, steps: int = _STEPS) -> Array:
+    """The logs of the scales, by Adam."""
+    logs, is_free = np.zeros(noise.count) if start is None else start.copy(), np.isnan(ties.held)
+    mean, square = np.zeros(noise.count), np.zeros(noise.count)
+    for step in range(1, steps + 1 if is_free.any() else 0):
+        of_ranges, of_weights, gradient = noise.evaluate(logs)
+        gradient *= is_free / max(of_ranges.sum() + of_weights.sum(), 1e-300)
+        mean += 0.3 * (gradient - mean)
+        square += 0.1 * (gradient**2 - square)
+        direction = mean / (1 - 0.7**step) / (np.sqrt(square / (1 - 0.9**step)) + 1e-10)
+        logs = (logs - 0.25 * (1 - step / (steps + 1)) * direction).clip(-_FURTHEST, _FURTHEST)
+    return logs
+
+
+def fit_to_powers_of_two(
+    noise: NoiseModel, ties: Ties, logs: Array, profiles: Mapping[str, Profile], network: Network, sdk: Sdk
+) -> Array:
+    """Move each connected set of scales by a part of an octave, so that ranges and weights fill their grids.
+
+    A grid ends at a power of two, and so wastes half a bit on average if nothing is done.
+    """
+    labels, scales = connected_scales(ties), np.exp(logs)
+    of_ranges, of_weights, _ = noise.evaluate(logs)
+    # Per set: (noise, log2 of the needed range, the set that multiplies it, the set that divides it).
+    terms: dict[int, list[tuple[float, float, int, int]]] = defaultdict(list)
+    for term, cost in zip(noise.ranges, of_ranges, strict=True):
+        if not term.is_bias and term.layer.pin is None:
+            own = int(labels[term.variables[0]])
+            needed = _needed(term, scales, profiles[network.origin(term.layer.output)], sdk)
+            terms[own].append((cost, np.log2(needed), -1, own))
+    for weights, cost in zip(noise.weights, of_weights, strict=True):
+        top = (weights.largest * scales[weights.inputs][:, None] / scales[weights.outputs][:, :, None]).max()
+        source = noise.ranges[weights.source]
+        for_bias = (weights.bias / scales[weights.outputs]).max() / (
+            source.reach / scales[source.variables]
+        ).max()
+        pair = int(labels[weights.inputs[0, 0]]), int(labels[weights.outputs[0, 0]])
+        for label in set(pair):
+            terms[label].append((cost, np.log2(max(_WEIGHT_ROOM * top, _BIAS_ROOM * for_bias)), *pair))
+    offsets = np.zeros(labels.max() + 2)  # the last stays 0
+    movable = sorted(set(terms) - set(labels[~np.isnan(ties.held)].tolist()))
+    for label in movable * 3:
+        costs, sizes, up, down = map(np.array, zip(*terms[label], strict=True))
+        offsets[label] = 0
+        moved = (
+            sizes + offsets[up] - offsets[down] + _OFFSETS[:, None] * ((up == label) * 1 - (down == label))
+        )
+        offsets[label] = _OFFSETS[np.argmin(4 ** (np.ceil(moved) - moved) @ costs)]
+    for term in noise.ranges:  # TIDL never converts an input more finely than 1/128
+        label = labels[term.variables[0]]
+        if term.layer.kind is Kind.INPUT and label in movable:
+            offsets[label] += min(
+                np.floor(np.log2((term.reach / scales[term.variables]).max()) - offsets[label]), 0
+            )
+    return np.asarray(scales * 2 ** offsets[labels])
+
+
+def _needed(term: Range, scales: Array, profile: Profile, sdk: Sdk) -> float:
+    own = scales[term.variables]
+    if term.layer.kind is Kind.INPUT:
+        return float(_INPUT_ROOM * (profile.peaks / own).max()) or 1.0
+    if not takes_ranges(sdk) and is_calibrated(term.layer) and not merges_clip(term.layer, sdk):
+        return float(_CALIBRATED_ROOM * (profile.peaks / own).max()) or 1.0  # all the headroom it will get
+    return float((term.reach / own).max())
+
+
+def snap_multipliers(network: Network, ties: Ties, scales: Array) -> Array:
+    """Enlarge scales slightly, so that per-channel multipliers lie on their int8 grid."""
+    scales, is_locked = scales.copy(), ~np.isnan(ties.held)
+    for layer in network.layers:
+        if layer.op != "BatchNormalization" or layer.kind is not Kind.SCALE or layer.weights is None:
+            continue
+        before, after = ties.variables[layer.inputs[0]], ties.variables[layer.output]
+        sizes = abs(layer.weights) * scales[before] / scales[after]
+        steps = sizes / (power_above(float(sizes.max()) * 128 / 127) / 128)
+        by_output = (steps >= 1) & ~is_locked[after] & (before != after)
+        # A multiplier far below one step is left to be fitted, with a bias: its gate hardly moves.
+        by_input = (steps >= 0.6) & is_locked[after] & ~is_locked[before]
+        if len(np.unique(after)) == len(after):
+            scales[after[by_output]] *= steps[by_output] / np.floor(steps[by_output])
+        if len(np.unique(before)) == len(before):
+            scales[before[by_input]] *= np.ceil(steps[by_input]) / steps[by_input]
+        is_locked[before] = is_locked[after] = True
+    return scales

@@ -1,0 +1,111 @@
+"""Exact changes that give a graph the shape in which TIDL keeps what the quantizer decides."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+import onnx_ir as ir
+
+from edgekit.graph.editor import Editor
+from edgekit.graph.folding import batch_norm
+from edgekit.graph.nodes import data, op_of, variables
+from edgekit.quantize.channels import channel_count, tie_channels
+from edgekit.quantize.handoff import rescale, store
+from edgekit.targets import Sdk
+from edgekit.tensors import Array
+from edgekit.tidl.layers import Kind, Layer, Network
+from edgekit.tidl.lowering import merges_clip
+from edgekit.tidl.simulate.arithmetic import power_above
+
+Lower = Callable[[], Network]
+Scales = dict[str, Array]
+
+
+def spell_out_scales(network: Network) -> None:
+    """Arithmetic with a constant becomes a BatchNormalization, whose weight and bias can be fitted."""
+    editor = Editor(network.model)
+    for layer in network.layers:
+        if layer.kind is Kind.SCALE and layer.op in ("Add", "Sub", "Mul", "Div"):
+            assert layer.weights is not None and layer.bias is not None
+            spelt = batch_norm(editor.at(layer.node), variables(layer.node)[0], layer.weights, layer.bias)
+            editor.replace(layer.node.outputs[0], spelt)
+    editor.sweep()
+
+
+def fold_pixel_gain(lower: Lower) -> list[Scales]:
+    """Where pixels are only multiplied, let the weights further on do it."""
+    applied = []
+    for name in [layer.output for layer in lower().layers if _scales_pixels(layer)]:
+        network = lower()
+        layer, ties = network.producers[name], tie_channels(network)
+        assert layer.weights is not None
+        if ties.hold(name, layer.weights.astype(np.float64)):
+            rescale(network, scales := ties.scales())
+            applied.append(scales)
+            layer.node.outputs[0].replace_all_uses_with(data(layer.node))
+            Editor(network.model).sweep()
+    return applied
+
+
+def align_clips(lower: Lower) -> list[Scales]:
+    """Rescale so that a Clip such as Relu6 ends at a power of two, and so pins a power-of-two scale."""
+    while True:
+        network = lower()
+        ties, editor = tie_channels(network), Editor(network.model)
+        clips = {
+            layer: layer.pin / power_above(layer.pin) for layer in network.layers if layer.pin is not None
+        }
+        stuck = [layer for layer, factor in clips.items() if not ties.hold(layer.output, factor)]
+        if not clips:
+            return []
+        if not stuck:
+            break
+        _isolate(editor, network, stuck[0])
+    rescale(network, ties.scales())
+    editor = Editor(network.model)  # knows the names that rescaling took
+    for layer in lower().layers:
+        if layer.pin is not None:
+            top = power_above(layer.pin)
+            store(editor, replace(layer, bounds=(-top if layer.bounds[0] else 0.0, top)))
+    editor.sweep()
+    return [ties.scales()]
+
+
+def add_pins(network: Network, sdk: Sdk) -> None:
+    """End each layer that can take one in a Clip. Its bounds stay open until the layer is fitted."""
+    editor = Editor(network.model)
+    for layer in network.layers:
+        last = layer.nodes[-1] if merges_clip(layer, sdk) else None
+        if last is not None and op_of(last) != "Clip":
+            bounds = [np.array(edge, np.float32) for edge in layer.bounds]
+            if op_of(last) == "Relu":
+                editor.replace(last.outputs[0], editor.at(last).add("Clip", data(last), *bounds))
+            else:
+                editor.extend(last.outputs[0], lambda value: editor.add("Clip", value, *bounds))  # noqa: B023
+    editor.sweep()
+
+
+def _scales_pixels(layer: Layer) -> bool:
+    if layer.op != "BatchNormalization" or layer.kind is not Kind.SCALE or len(layer.nodes) > 1:
+        return False
+    source = data(layer.node).producer()
+    if source is not None and op_of(source) == "Transpose":
+        source = data(source).producer()
+    assert layer.weights is not None and layer.bias is not None
+    return op_of(source) == "Cast" and not layer.bias.any() and bool((layer.weights > 0).all())
+
+
+def _isolate(editor: Editor, network: Network, layer: Layer) -> None:
+    """Put a multiplier of 1 on each side of a Clip that needs one, to absorb the Clip's scale."""
+    ones = np.ones(channel_count(network, layer.output))
+
+    def multiplier(value: ir.Value) -> ir.Value:
+        return batch_norm(editor, value, ones, 0 * ones)
+
+    if layer.kind is not Kind.CONV and layer.op != "BatchNormalization":
+        clip = next(node for node in layer.nodes if op_of(node) in ("Relu", "Clip"))
+        clipped = multiplier(batch_norm(editor.at(clip), data(clip), ones, 0 * ones, layer.bounds))
+        editor.replace(layer.nodes[-1].outputs[0], clipped)
+        editor.sweep()
+    else:
+        editor.extend(layer.nodes[-1].outputs[0], multiplier)

@@ -1,0 +1,196 @@
+"""Fitting a network layer by layer, each on the quantized outputs of those before it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from edgekit.graph.editor import Editor
+from edgekit.graph.nodes import op_of
+from edgekit.graph.session import in_parallel
+from edgekit.progress import tracked
+from edgekit.quantize.channels import by_channel, channel_count, has_weights
+from edgekit.quantize.fit.weights import Goal, WeightFitter, round_multipliers
+from edgekit.quantize.handoff import store
+from edgekit.quantize.propagation import Propagation
+from edgekit.quantize.sensitivity import Profile, plain_profile
+from edgekit.shell import quoted
+from edgekit.tensors import Array
+from edgekit.tidl.layers import Kind, Layer
+from edgekit.tidl.simulate.arithmetic import (
+    FAINTEST,
+    Extremes,
+    Format,
+    Precision,
+    is_calibrated,
+    is_signed,
+    power_above,
+)
+from edgekit.tidl.simulate.precision import NARROW, WIDE
+from edgekit.tidl.simulate.ranges import extremes_for, range_name
+from edgekit.tidl.simulate.tables import activate
+
+_CLIP_PENALTY = 2.0  # unseen frames clip more than seen ones, and peaks often carry the answer
+_TIGHTEST = 0.7  # of the reach
+
+
+@dataclass(frozen=True)
+class Loss:
+    """A layer's own share of the noise at the outputs, as predicted from its errors."""
+
+    layer: str
+    weights: float
+    output: float
+    remedy: str
+
+    @property
+    def total(self) -> float:
+        return self.weights + self.output
+
+
+class Fitter:
+    """The first `fitted` frames of `flow` decide weights and ranges. `bits` is the model's default."""
+
+    def __init__(
+        self,
+        flow: Propagation,
+        fitted: int,
+        profiles: Mapping[str, Profile],
+        precisions: Mapping[Layer, Precision],
+        bits: int,
+    ) -> None:
+        self._network, self._fitted, self._profiles, self._precisions = (
+            flow.network,
+            fitted,
+            profiles,
+            precisions,
+        )
+        self._editor, self._flow = Editor(flow.network.model), flow
+        self._weights = WeightFitter(flow, self._editor, fitted, bits)
+        self.ranges: dict[str, Extremes] = {}  # of the layers that take no Clip
+
+    def run(self, handles: Mapping[Layer, str]) -> list[Loss]:
+        """`handles` are the names by which the user can ask for layers in 16 bits."""
+        layers, losses = self._network.layers, []
+        for layer in tracked(layers, "Fitting layers", len(layers)):
+            if layer.kind is not Kind.ARM:
+                name, remedy = self._network.origin(layer.output), self._remedy(layer, handles.get(layer))
+                losses.append(Loss(name, *self._fit(layer), remedy))
+            elif self._flow.is_read(layer):
+                self._flow.run_on_arm(layer)
+            self._flow.release(layer)
+        self._editor.sweep()
+        return losses
+
+    def _fit(self, layer: Layer) -> tuple[float, float]:
+        """Returns the noise from the layer's weights, and that from its output."""
+        precision, is_fitted = self._precisions.get(layer, NARROW), self._is_fitted(layer)
+        samples = self._flow.run_in_float(layer, partial(self._weights.sample, layer) if is_fitted else None)
+        of_weights = of_output = 0.0
+        if layer.nodes and op_of(layer.nodes[-1]) == "Clip" and layer.pin is None:
+            top, of_output = self._least_error(layer, precision)
+            layer = replace(layer, bounds=(-top * self._is_signed(layer) or 0.0, top))
+        elif is_calibrated(layer) and not self._flow.handed:
+            extremes = extremes_for(self._limit(layer, precision), signed=self._is_signed(layer))
+            self.ranges.setdefault(range_name(layer), extremes)  # an input may enter several subgraphs
+        if is_fitted:
+            goal = Goal(samples[: self._fitted], self._sensitivity(layer.output, coherent=True), precision)
+            layer, of_weights = self._weights.fit(layer, goal)
+        elif has_weights(layer):
+            layer = round_multipliers(layer, precision.inner)
+        elif layer.kind is Kind.PRELU:
+            layer = round_multipliers(layer, precision.inner, finest=256.0)  # TIDL cuts slopes to 256ths
+        store(self._editor, layer)
+        form = self._flow.run_fixed(layer, precision, self.ranges.get(range_name(layer))).output
+        is_exact = layer.kind in (Kind.MOVE, Kind.INDEX) or (layer.kind is Kind.INPUT and bool(layer.nodes))
+        if not of_output and not is_exact:
+            of_output = float(self._sensitivity(layer.output).sum()) / 12 / form.scale**2
+        return of_weights, of_output
+
+    def _remedy(self, layer: Layer, handle: str | None) -> str:
+        if self._precisions.get(layer) == WIDE:
+            return "it is 16-bit already: give more frames, or --keep-on-arm"
+        if layer.kind is Kind.INPUT:
+            return "it enters the accelerator as int8: --bits 16"
+        return f"--layer-16bit {quoted(handle)}" if handle else "give or raise --max-16bit"
+
+    def _is_fitted(self, layer: Layer) -> bool:
+        """A gate's multipliers came after the measurements, and mostly lie on their grid already."""
+        if layer.weights is None or not has_weights(layer):
+            return False
+        if layer.output in self._profiles:
+            return True
+        rounded = round_multipliers(layer, 8).weights
+        assert rounded is not None
+        return not np.allclose(rounded, layer.weights, rtol=1e-3, atol=0)
+
+    def _sensitivity(self, tensor: str, *, coherent: bool = False) -> Array:
+        found = self._profiles.get(self._network.origin(tensor))
+        if found is None:
+            return np.zeros(channel_count(self._network, tensor))
+        return found.coherent_sensitivity if coherent else found.sensitivity
+
+    def _is_signed(self, layer: Layer) -> bool:
+        sources = () if layer.kind is Kind.INPUT else layer.inputs
+        return is_signed(layer, [self._flow.formats[name].signed for name in sources])
+
+    def _limit(self, layer: Layer, precision: Precision) -> float:
+        if layer.kind is Kind.INPUT and layer.nodes:
+            return 256.0
+        if layer.kind is Kind.INPUT and layer.inputs[0] in self._network.inputs:
+            return covering(self._flow.reference[layer.output])
+        whole = table_range(layer, self._flow.formats[layer.inputs[0]]) if layer.kind is Kind.TABLE else None
+        return whole or self._least_error(layer, precision)[0]
+
+    def _least_error(self, layer: Layer, precision: Precision) -> tuple[float, float]:
+        levels = Format(1.0, self._is_signed(layer), precision.output).levels
+        frames = self._flow.reference[layer.output][: self._fitted]
+        profile = self._profiles.get(self._network.origin(layer.output)) or plain_profile(frames)
+        top, error = choose_pin(frames, profile, levels)
+        return top * (
+            2 if precision.output > 8 else 1
+        ), error  # 16 bits can afford room for more than was seen
+
+
+def covering(frames: Sequence[Array]) -> float:
+    return power_above(max(float(abs(frame).max()) for frame in frames))
+
+
+def table_range(layer: Layer, source: Format) -> float | None:
+    """Room for whatever the table can give, where that costs little.
+
+    A score that was low on every calibration frame may yet be high. And some 16-bit tables wrap round.
+    """
+    if source.bits == 8 and not layer.is_squashing:
+        return None
+    top = covering([activate(layer, source.integers / source.scale) * (1 + 2**-15 * (source.bits > 8))])
+    return max(top, FAINTEST)
+
+
+def choose_pin(frames: Sequence[Array], profile: Profile, levels: int) -> tuple[float, float]:
+    """The range with the least weighted error of rounding and clipping, and that error.
+
+    `frames` are those that `profile` was measured on, in the same order.
+    """
+    rows = [by_channel(frame) for frame in frames]
+    per_step = float(profile.sensitivity.sum()) / 12
+
+    def clipping(limit: float) -> float:
+        def in_frame(index: int) -> float:
+            channels = np.flatnonzero(profile.peaks[index] > limit)
+            part = rows[index][channels].ravel()
+            found = np.flatnonzero(abs(part) > limit)
+            return profile.clipping_cost(part[found], channels[found // rows[index].shape[1]], limit)
+
+        return float(np.mean(list(in_parallel(in_frame, range(len(rows))))) / rows[0].shape[1])
+
+    reach = max(float(profile.reach.max()), FAINTEST)
+    best = power_above(max(min(float(profile.peaks.max()), 4 * reach), reach))
+    error = per_step * (best / levels) ** 2
+    while best / 2 >= _TIGHTEST * reach:
+        trial = per_step * (best / 2 / levels) ** 2 + _CLIP_PENALTY * clipping(best / 2)
+        if trial >= error:
+            break
+        best, error = best / 2, trial
+    return best, error

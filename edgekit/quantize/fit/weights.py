@@ -1,0 +1,114 @@
+"""Fitting one layer's weights and bias to samples of its float results."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from edgekit.graph.editor import Editor
+from edgekit.graph.folding import batch_norm
+from edgekit.graph.nodes import data
+from edgekit.graph.session import in_parallel
+from edgekit.quantize.channels import by_channel, channel_count
+from edgekit.quantize.fit import rounding
+from edgekit.quantize.handoff import matrix_of, with_matrix
+from edgekit.quantize.propagation import PerFrame, Propagation
+from edgekit.quantize.statistics import patches, positions
+from edgekit.tensors import Array
+from edgekit.tidl.layers import Kind, Layer
+from edgekit.tidl.simulate.arithmetic import Precision, natural_scale
+
+_SAMPLES_PER_INPUT, _FEWEST_SAMPLES, _MOST_SAMPLES = 16, 8192, 12288
+_WORTH_A_LAYER = 0.5  # a layer that makes room for a bias must halve the error
+_DIVIDER_GAIN = 127 / 128  # the nearest to 1 that an int8 weight gets
+
+
+@dataclass(frozen=True)
+class Goal:
+    targets: PerFrame  # samples of the float results, before the activation
+    importance: Array  # per channel
+    precision: Precision
+
+
+class WeightFitter:
+    """Fits on the first `fitted` frames of `flow`. A layer that it adds has an output of `bits`."""
+
+    def __init__(self, flow: Propagation, editor: Editor, fitted: int, bits: int) -> None:
+        self._bits = bits
+        self._flow, self._network, self._editor, self._fitted = flow, flow.network, editor, fitted
+
+    def sample(self, layer: Layer, frame: int, result: Array) -> Array:
+        if frame >= self._fitted:
+            return np.empty(0)
+        return by_channel(result).take(self._chosen(layer, frame), axis=1)
+
+    def fit(self, layer: Layer, goal: Goal) -> tuple[Layer, float]:
+        """The layer with parameters on TIDL's grids, and the noise that their rounding adds."""
+        solution = self._solve(layer, goal)
+        if solution.missing_bits and len(self._network.shape(layer.output)) in (2, 4):
+            divider = self._divider(layer, solution.missing_bits)
+            coarser = replace(layer, inputs=divider.outputs)
+            other = self._solve(coarser, goal, _DIVIDER_GAIN)
+            if other.error < _WORTH_A_LAYER * solution.error:
+                self._insert(divider)
+                layer, solution = coarser, other
+        matrix = solution.weights.reshape(matrix_of(layer).shape)
+        return with_matrix(layer, matrix, solution.bias), solution.rounding_error
+
+    def _chosen(self, layer: Layer, frame: int) -> Array:
+        _, _, inputs, taps = matrix_of(layer).shape
+        wanted = min(
+            max(_SAMPLES_PER_INPUT * min(inputs * taps, rounding.PART), _FEWEST_SAMPLES), _MOST_SAMPLES
+        )
+        total = math.prod(self._network.shape(layer.output)) // channel_count(self._network, layer.output)
+        return positions(total, -(-wanted // self._fitted), frame)
+
+    def _solve(self, layer: Layer, goal: Goal, gain: float = 1.0) -> rounding.Solution:
+        matrix, shape = matrix_of(layer), self._network.shape(layer.output)
+        groups, outputs = matrix.shape[:2]
+        frames = self._flow.quantized[layer.inputs[0]]
+        gathered = in_parallel(
+            lambda frame: patches(layer, frames[frame], shape, self._chosen(layer, frame)),
+            range(self._fitted),
+        )
+        inputs = np.concatenate(list(gathered), axis=1)
+        floors = goal.precision.inner > goal.precision.output and layer.pin is not None
+        problem = rounding.Problem(
+            inputs=inputs.reshape(groups, -1, inputs.shape[1]),
+            source=self._flow.formats[layer.inputs[0]],
+            targets=np.concatenate(goal.targets, axis=1).reshape(groups, outputs, -1),
+            weights=matrix.reshape(groups, outputs, -1) / np.float32(gain),
+            importance=goal.importance.reshape(groups, outputs),
+            bits=goal.precision.inner,
+            has_bias=layer.op != "MatMul",
+            bias_offset=(layer.bounds[1] - layer.bounds[0]) / 512 if floors else 0.0,
+        )
+        return rounding.solve(problem)
+
+    def _divider(self, layer: Layer, bits: int) -> Layer:
+        """Runs a layer that puts the input on a grid `bits` coarser, which leaves room for a larger bias."""
+        name, coarse = layer.inputs[0], self._editor.fresh(f"{layer.output}/coarse")
+        form = self._flow.formats[name]
+        top = form.limit * 2 ** min(bits, form.bits + 2)  # past that, every value is 0 already
+        self._network.tensors[coarse] = replace(self._network.tensors[name], name=coarse)
+        weights = np.full(channel_count(self._network, name), _DIVIDER_GAIN, np.float32)
+        bounds = (-top if form.signed else 0.0, top)
+        divider = Layer(Kind.SCALE, layer.nodes[:1], (name,), (coarse,), weights, None, bounds)
+        self._flow.run_fixed(divider, Precision(form.bits, self._bits))
+        return divider
+
+    def _insert(self, divider: Layer) -> None:
+        reader, weights = divider.node, divider.weights  # it has no node of its own yet
+        assert weights is not None
+        scaled = batch_norm(self._editor.at(reader), data(reader), weights, 0 * weights, divider.bounds)
+        reader.replace_input_with(0, scaled)
+
+
+def round_multipliers(layer: Layer, bits: int, finest: float = math.inf) -> Layer:
+    """Plain rounding, for a weight per channel that is not fitted."""
+    assert layer.weights is not None
+    half = 1 << (bits - 1)
+    scale = min(natural_scale(layer.weights * np.float32(half / (half - 0.6)), bits), finest)
+    integers = np.rint(layer.weights * scale)
+    rounding.avoid_clamp(integers)
+    return replace(layer, weights=(integers / scale).astype(np.float32))

@@ -1,1 +1,0 @@
-"""What each verb returns. The fields are the keys of `--json`."""

@@ -1,1 +1,0 @@
-"""Toolchains and boards: send the runner a job, deploy a bundle."""

@@ -1,0 +1,1 @@
+"""What the chip computes, predicted from the very file, options and frames that TIDL gets."""
