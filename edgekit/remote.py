@@ -11,6 +11,7 @@ import numpy as np
 
 from edgekit.errors import EnvironmentFault
 from edgekit.hosts import Host, Process
+from edgekit.progress import log
 from edgekit.resources import asset
 from edgekit.tensors import Feed
 
@@ -53,6 +54,8 @@ class RunnerProcess:
     def ask(self, fields: Mapping[str, Any], arrays: Feed | None = None) -> Reply:
         """Send a job or a frame, and wait for the answer."""
         arrays = arrays or {}
+        if "verb" in fields:
+            log.debug("Asking %s: %s", self.where, {k: v for k, v in fields.items() if k != "unwritable"})
         specs = [
             {"name": name, "dtype": array.dtype.str, "shape": array.shape, "bytes": array.nbytes}
             for name, array in arrays.items()

@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 
 from edgekit.errors import InputError
-from edgekit.recipe import CompileSettings, Preprocess, Recipe, load_recipe, override, parse, required
+from edgekit.options import override, parse
+from edgekit.recipe import CompileSettings, Preprocess, Recipe, load_recipe, required
 
 TEXT = """\
 model = "modèle.onnx"

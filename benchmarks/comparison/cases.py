@@ -10,7 +10,8 @@ import onnxruntime
 
 from edgekit.data.frames import Frames, open_frames
 from edgekit.errors import InputError
-from edgekit.recipe import Preprocess, parse
+from edgekit.options import parse
+from edgekit.recipe import Preprocess
 from edgekit.tensors import TensorSpec
 
 

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING
 
 from edgekit.bundle import Bundle
 from edgekit.errors import InputError
-from edgekit.recipe import BoardSettings, Recipe, parse
+from edgekit.options import parse
+from edgekit.recipe import BoardSettings, Recipe
 from edgekit.targets import release_of
 
 if TYPE_CHECKING:

@@ -11,7 +11,8 @@ from dataclasses import asdict, dataclass, field
 from typing import TYPE_CHECKING
 
 from edgekit.errors import CheckFailed, EnvironmentFault, InputError
-from edgekit.recipe import BoardSettings, parse
+from edgekit.options import parse
+from edgekit.recipe import BoardSettings
 
 if TYPE_CHECKING:
     from edgekit.hosts.ssh import SshHost

@@ -8,7 +8,7 @@ from typing import Any
 from edgekit.boards import connect_board, resolve_board
 from edgekit.errors import CheckFailed, EnvironmentFault, InputError
 from edgekit.hosts import Host
-from edgekit.progress import announce
+from edgekit.progress import log
 from edgekit.recipe import FILE_NAME, BoardSettings, Recipe
 from edgekit.remote import ACCELERATOR, start_runner
 from edgekit.targets import SDKS, Sdk, find_sdk, known_sdk, release_of, sdk_with_runtime
@@ -173,5 +173,5 @@ def sdk_of_board(name: str, recipe: Recipe, flag: str | None, *, accept_host_key
             "Leave out --board, and pass as --sdk the tag of the tools that its runtime came with.",
         )
     source = has if facts.sdk else failure or f"{name} does not tell its SDK"
-    announce(f"{source.rstrip('.')}. Compiling for SDK {chosen}.")
+    log.warning(f"{source.rstrip('.')}. Compiling for SDK {chosen}.")
     return chosen

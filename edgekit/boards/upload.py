@@ -15,7 +15,7 @@ from edgekit.bundle import ARTIFACTS, MANIFEST, Bundle, sha256
 from edgekit.bundle.files import deployed_files
 from edgekit.errors import CheckFailed, EnvironmentFault, InputError
 from edgekit.hosts import ConnectionLost, TimedOut, Unreachable
-from edgekit.progress import announce, progress
+from edgekit.progress import log, progress
 from edgekit.recipe import BoardSettings
 
 _MODEL_SUFFIXES = {".onnx", ".tflite"}
@@ -31,9 +31,7 @@ class FileSet:
 
     @classmethod
     def of_bundle(cls, bundle: Bundle, *, cpu: bool) -> "FileSet":
-        return cls(
-            bundle.path, deployed_files(bundle, cpu=cpu), bundle.manifest.sdk_tag or bundle.manifest.sdk
-        )
+        return cls(bundle.path, deployed_files(bundle, cpu=cpu), bundle.manifest.tools)
 
     @classmethod
     def of_folder(cls, path: Path, sdk: str | None) -> "FileSet":
@@ -94,7 +92,7 @@ class Upload:
                         f"Gave up after {len(_PAUSES) + 1} tries. {error.cause}",
                         "Check the board's power supply and network. The next deploy resumes this one.",
                     ) from error
-                announce(f"{error.cause} Trying again in {pauses[0]:g} s.")
+                log.warning(f"{error.cause} Trying again in {pauses[0]:g} s.")
                 time.sleep(pauses.pop(0))
 
     def _install(self, remote: RemoteFolder) -> None:

@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any, Literal
 
 from edgekit.errors import InputError
-from edgekit.recipe import Method, Preprocess, parse
+from edgekit.options import parse
+from edgekit.recipe import Method, Preprocess
 from edgekit.tensors import Feed, PixelAdapter, TensorSpec
 
 FORMAT = 1
@@ -44,6 +45,7 @@ class CpuNode:
     name: str
     op: str
     reason: str
+    declined: tuple[str, ...] = ()  # each rewrite that could not help it, with the reason
 
 
 @dataclass(frozen=True)
@@ -53,6 +55,9 @@ class Offload:
     crossing_bytes: int  # to and from the accelerator, per frame
     offloaded_nodes: int
     cpu_nodes: tuple[CpuNode, ...]
+
+
+_NOTHING = Offload(0, 0.0, 0, 0, ())
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -71,7 +76,7 @@ class Manifest:
     recipe: dict[str, Any] = field(default_factory=dict)
     options: dict[str, str] = field(default_factory=dict)  # for TIDL, without paths
     subgraphs: tuple[tuple[str, ...], ...] = ()  # the planned offload, as node names
-    offload: Offload | None = None  # TIDL's own if compiled, else the plan
+    offload: Offload = _NOTHING  # TIDL's own if compiled, else the plan
     approximate: dict[str, str] = field(default_factory=dict)  # layer: why sim.onnx may differ there
     tolerances: dict[str, int] = field(default_factory=dict)  # those layers' steps, where any is promised
     inferred_rules: tuple[str, ...] = ()
@@ -79,6 +84,11 @@ class Manifest:
     accepted: bool = False  # by the user, in spite of failed checks
     versions: dict[str, str] = field(default_factory=dict)
     files: dict[str, str] = field(default_factory=dict)  # path: SHA-256
+
+    @property
+    def tools(self) -> str:
+        """What --sdk calls the tools that it is for."""
+        return self.sdk_tag or self.sdk
 
     def board_feed(self, frame: Feed) -> Feed:
         """A frame as `model/model.onnx` takes it."""

@@ -1,16 +1,15 @@
 """Archives whose bytes depend only on their files' names and contents."""
 
 import gzip
-import os
 import shutil
 import stat
 import tarfile
-import tempfile
 import zipfile
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import BinaryIO
 
+from edgekit.bundle.atomic import staged_file
 from edgekit.errors import InputError
 
 Members = Mapping[str, Path]
@@ -24,20 +23,8 @@ def write_archive(path: Path, members: Members) -> None:
     if write is None or path.is_dir():
         cause = "is a folder" if path.is_dir() else "names no kind of archive"
         raise InputError(f"{path} {cause}.", f"Give -o a file name that ends in {', '.join(_WRITERS)}.")
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        scratch = tempfile.TemporaryDirectory(prefix=".edgekit-", dir=path.parent)
-    except OSError as error:
-        raise InputError(
-            f"Cannot write in {path.parent}: {error.strerror}.", "Choose another folder with -o."
-        ) from error
-    with scratch as folder:
-        draft = Path(folder, "archive")
-        with draft.open("wb") as file:
-            write(file, dict(sorted(members.items())))
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)
+    with staged_file(path) as draft, draft.open("wb") as file:
+        write(file, dict(sorted(members.items())))
 
 
 def _tar(file: BinaryIO | gzip.GzipFile, members: Members) -> None:

@@ -45,23 +45,27 @@ def staged(
 
 
 @contextmanager
-def staged_file(destination: Path, companion: Path, keep: Sequence[Path]) -> Iterator[Path]:
-    """Yield a path whose file replaces `destination`, with its `companion` if one is written beside it."""
+def staged_file(
+    destination: Path, keep: Sequence[Path] = (), companion: Path | None = None
+) -> Iterator[Path]:
+    """Yield a path whose file, if written, replaces `destination`; so does a `companion` beside it."""
     if destination.is_dir():
         raise InputError(f"{destination} is a folder.", "Name a file with -o.")
-    for target, path in product((destination, companion), keep):
+    for target, path in product((destination, companion or destination), keep):
         if target.exists() and path.exists() and target.samefile(path):
             raise InputError(
                 f"Writing {target} would replace the source {path}.", "Choose another name with -o."
             )
     _clear_leftovers(destination)
     with _workspace(destination) as workspace:
-        yield workspace / _NEW / destination.name
-        if (workspace / _NEW / companion.name).exists():
-            with suppress(FileNotFoundError):  # the old file must never meet the new companion
-                destination.unlink()
+        yield (draft := workspace / _NEW / destination.name)
+        if companion and (workspace / _NEW / companion.name).exists():
+            destination.unlink(missing_ok=True)  # the old file must never meet the new companion
             (workspace / _NEW / companion.name).replace(companion)
-        (workspace / _NEW / destination.name).replace(destination)
+        if draft.exists():
+            with draft.open("rb+") as file:
+                os.fsync(file.fileno())
+            draft.replace(destination)
 
 
 @contextmanager

@@ -19,8 +19,6 @@ def accelerator_files(bundle: Bundle) -> dict[str, str]:
 
 
 def simulator_files(bundle: Bundle) -> dict[str, str]:
-    if SIM not in bundle.manifest.files:
-        raise CheckFailed(f"{bundle.path} has no {SIM} for a CPU to run.", "Compile with --method static.")
     return _intact(bundle, [SIM])
 
 

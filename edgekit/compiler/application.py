@@ -77,7 +77,7 @@ def write_application(manifest: Manifest, folder: Path) -> None:
     compiled = manifest.compiled
     page = _PAGE.format(
         name=manifest.name,
-        sdk=manifest.sdk_tag or manifest.sdk,
+        sdk=manifest.tools,
         state=f"Compiled in {manifest.bits} bits." if compiled else "Not compiled: only the simulation runs.",
         flag=" [--cpu]" if compiled else " --cpu",
         argument="" if compiled else "cpu=True",

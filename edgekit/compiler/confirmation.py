@@ -9,7 +9,7 @@ import onnx_ir as ir
 from edgekit.bundle import ARTIFACTS, LOGS, Bundle, Check
 from edgekit.compiler.bug_report import write_bug_report
 from edgekit.compiler.emulator_check import Emulation
-from edgekit.compiler.result import offload_of
+from edgekit.compiler.preparation import Prepared
 from edgekit.graph.nodes import name_of, reads
 from edgekit.tidl.artifacts.logs import before_crop, read_parameter_errors
 from edgekit.tidl.artifacts.readers import (
@@ -31,7 +31,13 @@ _PRINTED = 1e-6  # paramDebug.csv has six decimals
 
 
 def confirm(
-    folder: Path, tools: Toolchain, source: ir.Model, imported: Imported, plan: Plan, min_offload: float
+    folder: Path,
+    tools: Toolchain,
+    source: ir.Model,
+    prepared: Prepared,
+    imported: Imported,
+    plan: Plan,
+    min_offload: float,
 ) -> tuple[tuple[Check, ...], Plan]:
     """Note each check in a verified bundle's manifest, and return them with the real offload.
 
@@ -54,7 +60,7 @@ def confirm(
     emulation = Emulation(bundle, imported, metadata, names)
     checks.append(emulation.check(tools))
 
-    manifest = replace(manifest, checks=tuple(checks), offload=offload_of(real))
+    manifest = replace(manifest, checks=tuple(checks), offload=prepared.offload(real))
     manifest.write(folder)
     if any(check.code for check in checks):
         write_bug_report(manifest, real, emulation)

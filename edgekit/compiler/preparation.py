@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
+from edgekit.bundle import CpuNode, Offload
 from edgekit.errors import CheckFailed, InputError
 from edgekit.frontend.clean import clean
 from edgekit.frontend.ends import cut, end_in_masks, mask_nodes, take_pixels, with_outputs, without_outputs
@@ -17,16 +18,16 @@ from edgekit.frontend.source import ModelSource
 from edgekit.graph.folding import merge_repeats
 from edgekit.graph.nodes import ancestors, data, multiply_accumulates, name_of, op_of, spec_of
 from edgekit.graph.session import TOLERANCE, largest_change, results
-from edgekit.progress import announce
+from edgekit.progress import log
 from edgekit.recipe import CompileSettings
-from edgekit.rewrite import Rewrite, choose_rules, rewrite
+from edgekit.rewrite import Declines, Rewrite, choose_rules, rewrite, rewrite_warnings
 from edgekit.rewrite.boundaries import fence, shield_patterns, spell_out_ceilings, spell_out_functions
 from edgekit.targets import Sdk, find_sdk
 from edgekit.tensors import Feed, PixelAdapter, TensorSpec
 from edgekit.tidl.offload.meta_arch import MetaArch, candidate_heads, decoding_warnings, read_meta_arch
 from edgekit.tidl.offload.operators import refusal
 from edgekit.tidl.offload.placement import place, require_resolved_reshapes
-from edgekit.tidl.offload.plan import Plan, leaving, plan_offload
+from edgekit.tidl.offload.plan import Plan, capacity_warnings, leaving, plan_offload
 
 
 class NothingOffloaded(CheckFailed):
@@ -38,6 +39,7 @@ class UserModel:
     """The user's own model, at fixed input sizes."""
 
     name: str
+    file_name: str
     model: ir.Model
     notes: list[str]
     meta: MetaArch | None = None
@@ -52,6 +54,7 @@ class Prepared:
     model: ir.Model
     denied: dict[str, str]
     rewrites: list[Rewrite]
+    declined: Declines
     untouched: Plan  # what TIDL would make of the cleaned model by itself
     meta: MetaArch | None = None
     notes: Sequence[str] = ()
@@ -59,6 +62,22 @@ class Prepared:
     def plan(self, sdk: Sdk) -> Plan:
         plan = plan_offload(self.model, sdk, self.denied)
         return self.meta.offload(self.model, sdk, plan) if self.meta else plan
+
+    def offload(self, plan: Plan) -> Offload:
+        left = tuple(
+            CpuNode(name_of(node), node.op_type, reason, tuple(self.declined.get(name_of(node), ())))
+            for node, reason in plan.on_arm.items()
+        )
+        return Offload(
+            len(plan.subgraphs), plan.share, plan.crossing_bytes, sum(map(len, plan.subgraphs)), left
+        )
+
+    def notes_on(self, source: UserModel, plan: Plan) -> tuple[str, ...]:
+        return (*source.notes, *self.notes, *_head_notes(source.model, self.model, self.meta, plan))
+
+    def warnings_on(self, plan: Plan, sdk: Sdk) -> tuple[str, ...]:
+        heads = _head_warnings(self.model, self.meta, plan)
+        return (*rewrite_warnings(self.rewrites), *heads, *capacity_warnings(plan, sdk))
 
 
 def read_model(origin: ModelSource, settings: CompileSettings) -> UserModel:
@@ -72,7 +91,7 @@ def read_model(origin: ModelSource, settings: CompileSettings) -> UserModel:
     if settings.argmax:
         notes += end_in_masks(model, find_sdk(settings.sdk))
     meta = read_meta_arch(settings.meta_arch_type, settings.prototxt, model)
-    return UserModel(origin.stem, model, notes, meta)
+    return UserModel(origin.stem, origin.name, model, notes, meta)
 
 
 def _check_outputs(model: ir.Model) -> None:
@@ -118,7 +137,7 @@ def prepare(
             "If the model draws random numbers, export it in eval mode. Otherwise report this as a "
             "fault of edgekit.",
         )
-    model, rewrites = rewrite(model, sdk, rules, pixels, settings.keep_on_arm)
+    model, rewrites, declined = rewrite(model, sdk, rules, pixels, settings.keep_on_arm)
     merge_repeats(model, settings.keep_on_arm)
     model = without_outputs(model, heads)
     kept = [node for node in model.graph if {node.name, node.op_type} & {*settings.keep_on_arm}]
@@ -128,7 +147,7 @@ def prepare(
     spell_out_ceilings(model, denied)
     shield_patterns(model, sdk, denied)
     fence(model, denied, may_widen=bool(settings.bits == 16 or settings.max_16bit or settings.layer_16bit))
-    return Prepared(model, denied, rewrites, untouched, source.meta, notes)
+    return Prepared(model, denied, rewrites, declined, untouched, source.meta, notes)
 
 
 def _check_names(model: ir.Model, kept: Sequence[str]) -> None:
@@ -147,7 +166,7 @@ def announce_refused_layers(model: ir.Model, sdk: Sdk) -> None:
         (node, why) for node in model.graph if multiply_accumulates(node) and (why := refusal(node, sdk))
     ]
     for node, why in sorted(refused, key=lambda pair: -multiply_accumulates(pair[0]))[:3]:
-        announce(f"{node.op_type} {node.name!r} will run on the Arm: {why}.")
+        log.warning(f"{node.op_type} {node.name!r} will run on the Arm: {why}.")
 
 
 def require_listable_ends(plan: Plan) -> None:
@@ -176,7 +195,7 @@ def require_share(plan: Plan, least: float) -> None:
     )
 
 
-def head_notes(source: ir.Model, model: ir.Model, meta: MetaArch | None, plan: Plan) -> Iterator[str]:
+def _head_notes(source: ir.Model, model: ir.Model, meta: MetaArch | None, plan: Plan) -> Iterator[str]:
     if meta is not None:
         yield (
             f"TIDL's detection layer (meta architecture {meta.type}) replaces the {len(meta.tail(model))} "
@@ -196,7 +215,7 @@ def head_notes(source: ir.Model, model: ir.Model, meta: MetaArch | None, plan: P
         )
 
 
-def head_warnings(model: ir.Model, meta: MetaArch | None, plan: Plan) -> Iterator[str]:
+def _head_warnings(model: ir.Model, meta: MetaArch | None, plan: Plan) -> Iterator[str]:
     if meta is not None:
         yield from decoding_warnings(meta, model)
     for name, node in mask_nodes(model):

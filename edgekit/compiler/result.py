@@ -4,13 +4,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from edgekit.bundle import Check, CpuNode, Offload
+from edgekit.bundle import Check, Offload
 from edgekit.evaluate.results import OutputResult
-from edgekit.graph.nodes import name_of
 from edgekit.quantize import Quantized
 from edgekit.rewrite import Rewrite
 from edgekit.tidl.artifacts import Fault
-from edgekit.tidl.offload.plan import Plan
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -77,8 +75,3 @@ class CompileResult:
     bug_report: Path | None = None
     notes: tuple[str, ...]
     warnings: tuple[str, ...]
-
-
-def offload_of(plan: Plan) -> Offload:
-    left = tuple(CpuNode(name_of(node), node.op_type, reason) for node, reason in plan.on_arm.items())
-    return Offload(len(plan.subgraphs), plan.share, plan.crossing_bytes, sum(map(len, plan.subgraphs)), left)

@@ -10,7 +10,8 @@ from edgekit.conformance.cases import Case
 from edgekit.errors import EdgekitError
 from edgekit.frontend.source import ModelSource
 from edgekit.graph.session import largest_change
-from edgekit.recipe import load_recipe, override
+from edgekit.options import override
+from edgekit.recipe import load_recipe
 from edgekit.runners.tidl import on_emulator
 from edgekit.tensors import Feed
 from edgekit.toolchain import Toolchain

@@ -17,7 +17,7 @@ _IMAGENET = (123.675, 116.28, 103.53), (58.395, 57.12, 57.375)
 _USUAL_STATISTICS = [
     *(((mean,), (std,)) for mean, std in [(0.0, 1.0), (0.0, 255.0), (127.5, 127.5), (128.0, 128.0)]),
     _IMAGENET,
-    (_IMAGENET[0][::-1], IMAGENET[1][::-1]),
+    (_IMAGENET[0][::-1], _IMAGENET[1][::-1]),
 ]
 _FINALISTS = 6  # placements that are tried with every filter
 

@@ -1,6 +1,5 @@
 """Commands to try next, which work as printed in the folder where eval ran."""
 
-from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from pathlib import Path
@@ -8,6 +7,7 @@ from typing import Any
 
 from edgekit.boards import deployed_name
 from edgekit.bundle import CHECK_FRAMES, FLOAT, PROTOTXT, Bundle
+from edgekit.commands import Compile
 from edgekit.data.frames import open_frames
 from edgekit.errors import InputError
 from edgekit.evaluate.fingerprints import is_calibration
@@ -15,11 +15,11 @@ from edgekit.evaluate.layer_access import SharedLayer, nodes_behind
 from edgekit.graph.nodes import is_listable
 from edgekit.graph.session import Session
 from edgekit.metrics import Difference
-from edgekit.recipe import CompileSettings, PathLike, Preprocess, Recipe
+from edgekit.options import PathLike
+from edgekit.recipe import CompileSettings, Preprocess, Recipe
 from edgekit.shell import path_word, quoted
 
 _IN_FLOAT_MODEL = ("shape", "cut", "argmax")
-_REPEATED = ("layer_16bit", "skip_rewrite", "approximate", "keep_on_arm", "cut")
 _SAME_MODEL_DB = 80.0  # cleaning a graph changes only the last bits
 
 
@@ -39,7 +39,7 @@ class Commands:
         defaults = asdict(Preprocess()) | asdict(CompileSettings())
         in_file = asdict(recipe.preprocess) | asdict(recipe.compile)
         used = {key: value for key, value in manifest.recipe.items() if key in defaults}
-        used |= asdict(manifest.preprocess) | {"sdk": manifest.sdk_tag or manifest.sdk}
+        used |= asdict(manifest.preprocess) | {"sdk": manifest.tools}
         used |= {"toolchain": self.tools.toolchain, "toolchain_python": self.tools.toolchain_python}
         used["prototxt"] = used.get("prototxt") and path_word(path / PROTOTXT)
         words = ["compile"]
@@ -55,10 +55,10 @@ class Commands:
             path_word(beside) + "-retry",
         ]
         for key, value in changes.items():
-            used[key] = [*used.get(key, ()), *value] if value and key in _REPEATED else value
+            used[key] = [*used.get(key, ()), *value] if isinstance(value, list) else value
         for key, value in used.items():
             if value is not None and (tuple(value) if isinstance(value, list) else value) != in_file[key]:
-                words += _flags(key, value)
+                words += Compile.options()[key].words(value)
         return self._line(words)
 
     def more_precise(self, layer: SharedLayer | None) -> str | None:
@@ -78,7 +78,7 @@ class Commands:
     def on_arm(self, tensor: str, op: str | None = None) -> str | None:
         """Keeps the layer behind a tensor in float, if it is offloaded and, given `op`, of that kind."""
         nodes, manifest = nodes_behind(self.bundle, tensor), self.bundle.manifest
-        on_arm = {node.name for node in manifest.offload.cpu_nodes} if manifest.offload else set()
+        on_arm = {node.name for node in manifest.offload.cpu_nodes}
         if not nodes or nodes[0].name in on_arm or op not in (None, nodes[0].op_type):
             return None
         return self.compile(keep_on_arm=[node.name for node in nodes], min_offload=0.0)
@@ -106,20 +106,6 @@ class Commands:
     def _line(self, words: list[str]) -> str:
         words = ["edgekit", *words, *(["--config", path_word(Path(self.config))] if self.config else [])]
         return " ".join(map(quoted, words))
-
-
-def _flags(key: str, value: Any) -> Iterator[str]:
-    flag = "--" + key.replace("_", "-")
-    if isinstance(value, bool):
-        yield flag if value else "--rgb" if key == "bgr" else f"--no-{key}"
-    elif key == "tidl_options":
-        yield from (f"--tidl-option={name}={item}" for name, item in value.items())
-    elif key == "shape":
-        yield from (f"{flag}={name}={','.join(map(str, sizes))}" for name, sizes in value.items())
-    elif key in _REPEATED:
-        yield from (f"{flag}={item}" for item in value)
-    else:
-        yield f"{flag}={','.join(map(str, value)) if isinstance(value, list | tuple) else value}"
 
 
 def is_float_model(path: Path, bundle: Bundle) -> bool:

@@ -1,7 +1,7 @@
 """Runs frames through the float model and a quantized one, and sums up how they differ."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -11,11 +11,9 @@ from edgekit.bundle import CHECK_RESULTS, FLOAT, Bundle, Manifest
 from edgekit.errors import CheckFailed, InputError
 from edgekit.evaluate.collapse import Collapse, Stuck
 from edgekit.metrics import Difference
-from edgekit.progress import tracked
 from edgekit.tensors import Array, Feed, TensorSpec
 
 _RANKS = {"TopK": 1, "NonMaxSuppression": 0}  # the output that holds indices
-TimedRun = Callable[[Feed], tuple[Feed, float]]  # a frame's outputs, and the seconds that they took
 _GRID_TOLERANCE = 0.05  # of a pixel level; float32 noise stays far below it
 _NO_CHANCE = 0.01
 
@@ -144,19 +142,6 @@ class Comparison:
         """Returns the frame's mean absolute difference."""
         found = [output.add(expected[output.spec.name], actual[output.spec.name]) for output in self.outputs]
         return sum(found, Difference()).mad
-
-
-def compare(
-    manifest: Manifest, frames: Sequence[Feed], reference: Callable[[Feed], Feed], candidate: TimedRun
-) -> Comparison:
-    comparison = Comparison.of(manifest)
-    for frame in tracked(frames, "Evaluating", len(frames)):
-        expected = reference(frame)
-        comparison.check_frame(manifest, frame, expected)
-        actual, seconds = candidate(frame)
-        comparison.add(expected, actual)
-        comparison.seconds.append(seconds)
-    return comparison
 
 
 def _off_grid(manifest: Manifest, frame: Feed) -> bool:

@@ -17,8 +17,9 @@ from edgekit.evaluate.ladder import Evaluation
 from edgekit.evaluate.layers import Culprit, Layers
 from edgekit.evaluate.results import LayerError, Verdict
 from edgekit.evaluate.tasks import Task, TaskScore
-from edgekit.graph.session import Session, in_parallel
+from edgekit.graph.session import in_parallel
 from edgekit.recipe import EvalSettings
+from edgekit.runners import Runner
 from edgekit.tensors import Feed
 
 _LAYER_FRAMES = 2  # spread over the data; the worst frames come on top
@@ -254,10 +255,10 @@ class Diagnosis:
         )
 
 
-def gain_from_swapping(task: Task[Any], frames: Frames, colours: Colours, reference: Session) -> str | None:
+def gain_from_swapping(task: Task[Any], frames: Frames, colours: Colours, reference: Runner) -> str | None:
     def both(index: int) -> tuple[int, Feed, Feed]:
         frame = frames[index]
-        return index, reference.run(frame), reference.run(colours.swapped(frame))
+        return index, reference.run(frame).outputs, reference.run(colours.swapped(frame)).outputs
 
     def scored(indices: Sequence[int]) -> TaskScore:
         scorer = task.scorer()

@@ -56,8 +56,6 @@ class Fingerprints:
 
     @classmethod
     def of_calibration(cls, bundle: Bundle) -> "Fingerprints":
-        if CALIBRATION not in bundle.manifest.files:
-            return cls()
         return cls(frames=json.loads((bundle.path / CALIBRATION).read_bytes()))
 
     def note(self, frame: Feed) -> Feed:

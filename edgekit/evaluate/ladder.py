@@ -1,8 +1,6 @@
 """Runs frames up the ladder of float, simulator, emulator and board, one frame at a time."""
 
-import time
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -11,18 +9,16 @@ from edgekit.bundle import SIM, Bundle, Manifest
 from edgekit.data.frames import Frames
 from edgekit.errors import EdgekitError
 from edgekit.evaluate import verdict
-from edgekit.evaluate.comparison import Comparison, OutputKinds, TimedRun
+from edgekit.evaluate.comparison import Comparison, OutputKinds
 from edgekit.evaluate.evidence import Sample
 from edgekit.evaluate.fingerprints import Colours, Fingerprints
 from edgekit.evaluate.results import PlaceName, Step
 from edgekit.evaluate.tasks import Scorer, Task, TaskScore
-from edgekit.graph.session import Session, in_parallel
+from edgekit.graph.session import in_parallel
 from edgekit.progress import tracked
-from edgekit.recipe import BoardSettings, EvalSettings
-from edgekit.runners import LatencySplit
-from edgekit.runners.tidl import TidlRunner, on_board, on_emulator
+from edgekit.recipe import EvalSettings
+from edgekit.runners import HostRunner, Inference, LatencySplit, Runner
 from edgekit.tensors import Feed
-from edgekit.toolchain import Toolchain
 
 SIMULATION = "edgekit's simulation of the TDA4VM, on this machine"
 _WORST_FRAMES = 4
@@ -34,8 +30,7 @@ _NOT_ASKED = "It runs with --on emulator, or when the accelerator loses accuracy
 class Place:
     name: PlaceName
     description: str
-    running: AbstractContextManager[TimedRun]  # nothing starts until this is entered
-    splits: list[LatencySplit | None] = field(default_factory=list)  # a board adds one for each run
+    runner: AbstractContextManager[Runner]  # nothing starts until this is entered
 
     @property
     def is_board(self) -> bool:
@@ -44,55 +39,6 @@ class Place:
     @property
     def uses_artifacts(self) -> bool:
         return self.name in ("emulator", "board")
-
-
-def simulator_place(bundle: Bundle) -> Place:
-    return Place("sim", SIMULATION, _simulate(bundle))
-
-
-def emulator_place(bundle: Bundle, toolchain: AbstractContextManager[Toolchain]) -> Place:
-    @contextmanager
-    def session() -> Iterator[TidlRunner]:
-        with toolchain as tools, on_emulator(bundle, tools) as loaded:
-            yield loaded
-
-    return Place("emulator", "TI's host emulation of the TDA4VM", _timed(session(), []))
-
-
-def board_place(
-    bundle: Bundle, settings: BoardSettings, *, cpu: bool, accept_host_key: bool, name: str | None = None
-) -> Place:
-    splits: list[LatencySplit | None] = []
-    session = on_board(bundle, settings, name=name, cpu=cpu, accept_host_key=accept_host_key)
-    running = _timed(session, splits)
-    if cpu:
-        return Place("board-cpu", f"the Arm cores of {settings.host}, running the simulation", running)
-    return Place("board", f"the board {settings.host}, with TIDL", running, splits)
-
-
-@contextmanager
-def _simulate(bundle: Bundle) -> Iterator[TimedRun]:
-    session = Session(bundle.path / SIM)
-
-    def run(frame: Feed) -> tuple[Feed, float]:
-        start = time.perf_counter()
-        return session.run(frame), time.perf_counter() - start
-
-    yield run
-
-
-@contextmanager
-def _timed(
-    runtime: AbstractContextManager[TidlRunner], splits: list[LatencySplit | None]
-) -> Iterator[TimedRun]:
-    with runtime as session:
-
-        def run(frame: Feed) -> tuple[Feed, float]:
-            result = session.run(frame)
-            splits.append(result.split)
-            return result.outputs, result.seconds
-
-        yield run
 
 
 @dataclass
@@ -107,6 +53,7 @@ class Measurement:
     scorer: Scorer | None = None
     sim_scorer: Scorer | None = None
     is_top: bool = True
+    splits: list[LatencySplit | None] = field(default_factory=list)
 
     @classmethod
     def at(cls, place: Place, bundle: Bundle, task: Task[Any] | None = None) -> "Measurement":
@@ -116,11 +63,13 @@ class Measurement:
         sim_scorer = task.scorer() if task and not is_sim else scorer
         return cls(place, manifest, own, simulated, Comparison.of(manifest), scorer, sim_scorer)
 
-    def add(self, expected: Feed, simulated: Feed, actual: Feed, seconds: float) -> float:
+    def add(self, expected: Feed, simulated: Feed, run: Inference) -> float:
+        actual = run.outputs
         if self.place.name != "sim":
             self.simulated.add(expected, simulated)
             self.gap.add(simulated, actual)
-        self.against_float.seconds.append(seconds)
+        self.against_float.seconds.append(run.seconds)
+        self.splits.append(run.split)
         return self.against_float.add(expected, actual)
 
     @cached_property
@@ -154,7 +103,7 @@ class Measurement:
 @dataclass
 class Evaluation:
     bundle: Bundle
-    reference: Session
+    reference: Runner
     top: Measurement
     seen: Fingerprints
     worst: list[Sample] = field(default_factory=list)
@@ -164,10 +113,10 @@ class Evaluation:
 
     @classmethod
     def to(
-        cls, place: Place, bundle: Bundle, frames: Frames, reference: Session, task: Task[Any] | None
+        cls, place: Place, bundle: Bundle, frames: Frames, reference: Runner, task: Task[Any] | None
     ) -> "Evaluation":
         manifest = bundle.manifest
-        simulator = None if place.name == "sim" else Session(bundle.path / SIM)
+        simulator = None if place.name == "sim" else HostRunner(bundle.path / SIM)
         top = Measurement.at(place, bundle, task)
         seen = Fingerprints(Colours.of(manifest.inputs, manifest.adapters))
         evaluation = cls(bundle, reference, top, seen)
@@ -176,14 +125,15 @@ class Evaluation:
 
         def ahead(index: int) -> tuple[Feed, Feed, Feed | None]:
             frame = seen.note(frames[index])
-            return frame, reference.run(frame), simulator.run(frame) if simulator else None
+            return frame, reference.run(frame).outputs, simulator.run(frame).outputs if simulator else None
 
-        with place.running as run:
+        with place.runner as runner:
             prepared = tracked(in_parallel(ahead, range(len(frames))), "Evaluating", len(frames))
             for index, (frame, expected, simulated) in enumerate(prepared):
                 top.against_float.check_frame(manifest, frame, expected)
-                actual, seconds = run(frame)
-                figure = top.add(expected, simulated or actual, actual, seconds)
+                run = runner.run(frame)
+                actual = run.outputs
+                figure = top.add(expected, simulated or actual, run)
                 evaluation.errors.append(figure)
                 if top.sim_scorer and simulated:
                     top.sim_scorer.add(index, expected, simulated)
@@ -195,18 +145,18 @@ class Evaluation:
 
     def emulate(self, place: Place) -> None:
         """Run the board's worst frames, which show best on which side of the emulator a fault lies."""
-        manifest, simulator = self.bundle.manifest, Session(self.bundle.path / SIM)
+        manifest, simulator = self.bundle.manifest, HostRunner(self.bundle.path / SIM)
         measured, to_board = (
             replace(Measurement.at(place, self.bundle), is_top=False),
             Comparison.of(manifest),
         )
         samples = self.worst[:_EMULATED_FRAMES]
         try:
-            with place.running as run:
+            with place.runner as runner:
                 for sample in tracked(samples, "Running TI's emulator", len(samples)):
-                    actual, seconds = run(sample.frame)
-                    measured.add(sample.expected, simulator.run(sample.frame), actual, seconds)
-                    to_board.add(actual, sample.actual)
+                    run = runner.run(sample.frame)
+                    measured.add(sample.expected, simulator.run(sample.frame).outputs, run)
+                    to_board.add(run.outputs, sample.actual)
         except EdgekitError as error:  # the board's figures stand without it
             self.emulator = error.cause
         else:

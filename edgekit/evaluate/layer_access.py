@@ -60,10 +60,8 @@ def shared_layers(bundle: Bundle) -> Iterator[SharedLayer]:
             readers[name].append(node)
     graph = onnx.load(bundle.path / SIM).graph
     producers, stored = _producers(graph), {tensor.name: tensor for tensor in graph.initializer}
-    factors: Feed = {}
-    if SCALES in bundle.manifest.files:
-        with np.load(bundle.path / SCALES) as archive:
-            factors = {name: archive[name].ravel() for name in archive.files}
+    with np.load(bundle.path / SCALES) as archive:
+        factors = {name: archive[name].ravel() for name in archive.files}
     found: dict[str, str] = {}
     for tensor, node in producers.items():
         source = node.input[0] if node.op_type == "DequantizeLinear" else ""

@@ -11,7 +11,7 @@ from edgekit.tidl.artifacts import faults_of
 
 _NO_DATA = (
     "No --data was given, so these figures come from the bundle's few check frames. "
-    "Calibration saw them: judge the model on other frames."
+    "They are from the calibration set: judge the model on other frames."
 )
 
 
@@ -39,7 +39,15 @@ def result_of(diagnosis: Diagnosis, *, with_layers: bool) -> EvalResult:
     ]
     # A run that computes nothing can be very fast.
     median, limit = 1000 * statistics.median(found.seconds), limits.max_latency
-    timing = None if broken else Latency(median, 1000 * max(found.seconds), median_split(place.splits))
+    timing = (
+        None
+        if broken
+        else Latency(
+            median,
+            1000 * max(found.seconds),
+            median_split(evaluation.top.splits) if place.name == "board" else None,
+        )
+    )
     if limit and not place.is_board:
         warnings.append(f"The latency limit of {limit:g} ms was not checked: that needs a board.")
     elif limit and timing and median > limit:

@@ -8,10 +8,12 @@ from typing import TYPE_CHECKING, TypeAlias
 
 import onnx_ir as ir
 
+from edgekit.commands import OnModel
 from edgekit.errors import InputError
 from edgekit.frontend.onnx_file import load_model
 from edgekit.frontend.pytorch import from_pytorch, is_factory, is_pytorch
-from edgekit.recipe import PathLike, Recipe, override, required
+from edgekit.options import PathLike, override
+from edgekit.recipe import required
 
 if TYPE_CHECKING:
     import torch
@@ -27,14 +29,13 @@ class ModelSource:
     example_inputs: object = None
 
     @classmethod
-    def of(
-        cls, recipe: Recipe, model: object, weights: PathLike | None, example_inputs: object
-    ) -> "ModelSource":
-        """The arguments, filled in from `recipe`. Its weights belong to a factory only."""
+    def of(cls, given: OnModel) -> "ModelSource":
+        """The arguments, filled in from edgekit.toml. Its weights belong to a factory only."""
+        model, recipe = given.model, given.recipe
         if model is None or isinstance(model, str | os.PathLike):
             model = required(override(recipe, model=model).model, "model", "MODEL", "model")
-        wanted = weights is not None or (isinstance(model, Path) and is_factory(model))
-        return cls(model, override(recipe, weights=weights).weights if wanted else None, example_inputs)
+        stored = recipe.weights if isinstance(model, Path) and is_factory(model) else None
+        return cls(model, given.weights or stored, given.example_inputs)
 
     @property
     def name(self) -> str:

@@ -109,21 +109,6 @@ class Editor:
                 del self.graph.initializers[name]
 
 
-class Names:
-    """Names that no node or value has, in any scope."""
-
-    def __init__(self, model: ir.Model) -> None:
-        self._taken = {item.name for graph in model.graphs() for item in (*graph, *values_of(graph))}
-
-    def fresh(self, stem: str) -> str:
-        name, number = stem, 0
-        while name in self._taken:
-            number += 1
-            name = f"{stem}_{number}"
-        self._taken.add(name)
-        return name
-
-
 def values_of(graph: ir.Graph) -> Iterator[ir.Value]:
     """Those that the graph itself defines, without its bodies'."""
     yield from graph.inputs

@@ -2,15 +2,15 @@
 
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from io import BufferedReader
 from pathlib import Path
 
 from edgekit.errors import EnvironmentFault
+from edgekit.progress import Advance
 
-Advance = Callable[[float], None]
 _DRAIN_SECONDS = 5
 
 

@@ -8,8 +8,9 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 
 from edgekit.errors import EnvironmentFault
-from edgekit.hosts import Advance, Completed, Host, Process
+from edgekit.hosts import Completed, Host, Process
 from edgekit.hosts.local import LocalHost
+from edgekit.progress import Advance
 
 PLATFORM = "linux/amd64"
 _SHARED_MEMORY = "4g"  # TI's runtime keeps its buffers in /dev/shm, and Docker's default is 64 MB

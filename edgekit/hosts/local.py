@@ -13,7 +13,8 @@ from subprocess import DEVNULL, PIPE, Popen
 from typing import IO, cast
 
 from edgekit.errors import EnvironmentFault
-from edgekit.hosts import Advance, Host, Process
+from edgekit.hosts import Host, Process
+from edgekit.progress import Advance
 
 # `read` also returns when the pipe's other end closes, so this works even if edgekit gets SIGKILL.
 _GUARD = 'read -r line; kill -s KILL -- "-$1"'

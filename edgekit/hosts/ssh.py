@@ -10,7 +10,7 @@ from pathlib import Path
 import paramiko
 
 from edgekit.errors import EnvironmentFault
-from edgekit.hosts import Advance, Completed, ConnectionLost, Host, Process
+from edgekit.hosts import Completed, ConnectionLost, Host, Process
 from edgekit.hosts.ssh_config import Endpoint
 from edgekit.hosts.ssh_link import open_transport
 from edgekit.hosts.ssh_login import SUDO_VARIABLE, sudo_password
@@ -24,6 +24,7 @@ from edgekit.hosts.ssh_process import (
     SILENCE_SECONDS,
     SshProcess,
 )
+from edgekit.progress import Advance
 
 _BLOCK = 8 * PACKET
 _STALL_SECONDS = 120

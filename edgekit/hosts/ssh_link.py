@@ -15,6 +15,7 @@ from edgekit.hosts import Unreachable
 from edgekit.hosts.ssh_config import Endpoint
 from edgekit.hosts.ssh_login import check_host_key, known_keys, log_in
 from edgekit.hosts.ssh_process import BROKEN
+from edgekit.progress import log
 
 _ECDSA_KEY = "/etc/dropbear/dropbear_ecdsa_host_key"
 _CHECK_ROUTE = "Check that it is on, the network, and its address in edgekit.toml or ~/.ssh/config."
@@ -27,6 +28,7 @@ logging.getLogger("paramiko").addHandler(logging.NullHandler())
 @contextmanager
 def open_transport(name: str, endpoint: Endpoint, *, accept_host_key: bool) -> Iterator[paramiko.Transport]:
     where = f"{name} ({endpoint.address}, port {endpoint.port})"
+    log.debug("Connecting to %s as %s.", where, endpoint.user)
     with ExitStack() as stack:
         link: socket.socket | paramiko.Channel
         if jump := endpoint.jump:

@@ -16,7 +16,7 @@ from edgekit.graph.nodes import name_of
 from edgekit.optimizer import PRODUCER, OptimizedModel, OptimizeResult, Steps, files, optimize_model
 from edgekit.optimizer.fp16 import can_halve, require_known
 from edgekit.optimizer.samples import open_samples
-from edgekit.progress import announce
+from edgekit.progress import stage
 
 
 def optimize_folder(source: Path, steps: Steps, destination: Path) -> OptimizeResult:
@@ -65,10 +65,10 @@ def _is_model(path: Path) -> bool:
 
 
 def _optimized(source: Path, name: Path, own: set[Path], steps: Steps, folder: Path) -> OptimizedModel:
-    announce(f"Optimizing {name}")
     size = sum(file.stat().st_size for file in own)
     try:
-        return optimize_model(files.load(source / name), name.as_posix(), size, steps, folder / name)
+        with stage(f"Optimizing {name}"):
+            return optimize_model(files.load(source / name), name.as_posix(), size, steps, folder / name)
     except EdgekitError as error:
         raise type(error)(f"{name}: {error.cause}", error.remedy) from error
 

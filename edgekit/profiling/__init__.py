@@ -62,9 +62,7 @@ def profile_model(machine: Machine, subject: Subject, setup: Setup, runs: int, w
     if bundle:  # as `eval` and the bundle's infer.py run it
         setup = replace(setup, optimization="none")
     if isinstance(machine, Board) and bundle and subject.model is None:
-        warnings += check_match(
-            machine.facts, machine.settings, bundle.manifest.sdk_tag or bundle.manifest.sdk
-        )
+        warnings += check_match(machine.facts, machine.settings, bundle.manifest.tools)
         on, setup = "board", replace(setup, provider=ACCELERATOR)
     with machine.holding(subject.folder, subject.files) as there:
         if bundle and on == "board":

@@ -62,7 +62,7 @@ def quantize(
     layers_before, accepted = len(network.layers), set(by_name(network))
     fitted = selection.spaced(frames_that_fit(network, _MOST_FITTED))
     measured = [*fitted, *(index for index in selection.spaced(_MOST_MEASURED) if index not in fitted)]
-    plan = equalise(model, sdk, denied, frames.picked(measured), wide)
+    plan = equalise_model(model, sdk, denied, frames.picked(measured), wide)
 
     is_pinned = takes_ranges(sdk)
     peaks = [measured.index(index) for index in selection.peaks]
@@ -115,7 +115,7 @@ def hand_over(
     )
 
 
-def equalise(
+def equalise_model(
     model: ir.Model, sdk: Sdk, denied: dict[str, str], frames: Frames, wide: WideRequest
 ) -> Equalised:
     """Give `model` its final layers and scales.

@@ -3,13 +3,11 @@
 import json
 import math
 import os
-import secrets
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from pathlib import Path, PurePath
 from typing import Any
 
+from edgekit.bundle.atomic import staged_file
 from edgekit.errors import InputError
 
 
@@ -30,37 +28,31 @@ def _plain(value: object) -> object:
 
 def require_writable(path: Path, kind: str = "html") -> None:
     """For use before a long run."""
-    with _draft(path, kind) as draft:
-        if path.is_dir():
-            raise InputError(f"Cannot write {path}: it is a folder.", _elsewhere(kind))
-        # `--html model.onnx` is a slip.
-        suffix = path.suffix.lower()
-        if path.exists() and ({".htm": ".html"}.get(suffix, suffix) != f".{kind}" or not path.is_file()):
-            article = "a" if kind == "csv" else "an"
-            raise InputError(f"{path} exists, and is not {article} .{kind} file.", _elsewhere(kind))
-        if path.exists() and not os.access(path, os.W_OK):
-            raise InputError(f"Cannot write {path}: it is read-only.", _elsewhere(kind))
-        draft.touch()
+    folder, suffix = path.resolve().parent, {".htm": ".html"}.get(path.suffix.lower(), path.suffix.lower())
+    if os.path.isdir(path):
+        raise InputError(f"Cannot write {path}: it is a folder.", _elsewhere(kind))
+    if not os.path.isdir(folder):
+        raise InputError(f"Cannot write {path}: its folder does not exist.", _elsewhere(kind))
+    if os.path.exists(path) and (suffix != f".{kind}" or not path.is_file()):  # `--html model.onnx` is a slip
+        article = "a" if kind == "csv" else "an"
+        raise InputError(f"{path} exists, and is not {article} .{kind} file.", _elsewhere(kind))
+    if os.path.exists(path) and not os.access(path, os.W_OK):
+        raise InputError(f"Cannot write {path}: it is read-only.", _elsewhere(kind))
+    write_whole(path, None, kind)
 
 
-def write_whole(path: Path, content: str | bytes, kind: str = "html") -> None:
-    with _draft(path, kind) as draft:
-        # A file's name need not be valid Unicode.
-        draft.write_bytes(content.encode(errors="backslashreplace") if isinstance(content, str) else content)
-        draft.replace(path.resolve())
+def write_whole(path: Path, content: str | bytes | None, kind: str = "html") -> None:
+    """Without content, it only finds out whether it could."""
+    try:
+        with staged_file(path.resolve()) as draft:
+            if content is not None:  # a file's name in it need not be valid Unicode
+                draft.write_bytes(
+                    content.encode(errors="backslashreplace") if isinstance(content, str) else content
+                )
+    except (OSError, InputError) as error:
+        reason = getattr(error.__cause__ or error, "strerror", error)
+        raise InputError(f"Cannot write {path}: {reason}.", _elsewhere(kind)) from error
 
 
 def _elsewhere(kind: str) -> str:
     return f"Give --{kind} a file in a folder that you can write to, such as report.{kind}."
-
-
-@contextmanager
-def _draft(path: Path, kind: str) -> Iterator[Path]:
-    draft = path.resolve().parent / f".edgekit-{secrets.token_hex(4)}.{kind}"
-    try:
-        yield draft
-    except OSError as error:
-        raise InputError(f"Cannot write {path}: {error.strerror}.", _elsewhere(kind)) from error
-    finally:
-        with suppress(OSError):
-            draft.unlink()

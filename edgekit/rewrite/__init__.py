@@ -10,10 +10,14 @@ from edgekit.errors import InputError
 from edgekit.graph.editor import Editor
 from edgekit.graph.nodes import is_static, name_of, op_of, shape_of, variables
 from edgekit.graph.session import TOLERANCE, largest_change, results
+from edgekit.progress import log
 from edgekit.rewrite.rules import RULES
-from edgekit.rewrite.site import Rule, Site
+from edgekit.rewrite.site import Declined, Rule, Site
 from edgekit.targets import Sdk
 from edgekit.tensors import Feed
+from edgekit.tidl.offload.placement import obstacle
+
+Declines = dict[str, list[str]]  # per node: "RULE: REASON"
 
 
 @dataclass(frozen=True)
@@ -49,11 +53,12 @@ def choose_rules(skipped: Collection[str], approximations: Collection[str]) -> l
 
 def rewrite(
     model: ir.Model, sdk: Sdk, rules: Sequence[Rule], frames: Sequence[Feed], untouched: Collection[str] = ()
-) -> tuple[ir.Model, list[Rewrite]]:
+) -> tuple[ir.Model, list[Rewrite], Declines]:
     """A rewritten copy. Nodes whose name or operator is in `untouched` are left as they are."""
     trial, wanted, done = model.clone(), None, []
+    declined: Declines = {}
     for rule in rules:
-        if not (nodes := apply(rule, trial, sdk, untouched)):
+        if not (nodes := _apply(rule, trial, sdk, untouched, declined)):
             continue
         wanted = wanted or results(model, frames)
         try:
@@ -63,13 +68,18 @@ def rewrite(
             got, change = [], float("inf")
         kept = change <= TOLERANCE or (not rule.is_exact and change < float("inf"))
         done.append(Rewrite(rule.name, tuple(nodes), change, rule.is_exact, kept))
+        log.debug(
+            "Rewrite %s of %s: change %.2g, %s.", rule.name, nodes, change, "kept" if kept else "undone"
+        )
         if kept:
             model, wanted = trial, got
         trial = model.clone()
-    return trial, done
+    return trial, done, declined
 
 
-def apply(rule: Rule, model: ir.Model, sdk: Sdk, untouched: Collection[str] = ()) -> list[str]:
+def _apply(
+    rule: Rule, model: ir.Model, sdk: Sdk, untouched: Collection[str], declined: Declines
+) -> list[str]:
     """Edit `model` in place, and return the names of the nodes replaced."""
     candidates = [node for node in model.graph if op_of(node) in rule.ops and _is_open(node, untouched)]
     if not candidates:
@@ -80,9 +90,12 @@ def apply(rule: Rule, model: ir.Model, sdk: Sdk, untouched: Collection[str] = ()
             continue
         site = Site(node, editor.at(node), sdk)
         editor.added.clear()
-        built = rule.build(site)
-        values = built if isinstance(built, list) else [] if built is None else [built]
-        if values and _is_an_improvement(site, values):
+        try:
+            values = _replacement(rule, site)
+        except Declined as why:
+            declined.setdefault(name_of(node), []).append(f"{rule.name}: {why}")
+            values = []
+        if values:
             for old, new in zip(node.outputs, values, strict=True):
                 editor.replace(old, new)
             replaced.append(name_of(node))
@@ -97,14 +110,18 @@ def _is_open(node: ir.Node, untouched: Collection[str]) -> bool:
     return is_float and bool(variables(node)) and node.name not in untouched and node.op_type not in untouched
 
 
-def _is_an_improvement(site: Site, values: list[ir.Value]) -> bool:
-    """The replacement has the node's shapes, and the accelerator takes all of it."""
+def _replacement(rule: Rule, site: Site) -> list[ir.Value]:
+    """It has the node's shapes, and the accelerator takes all of it."""
+    if (built := rule.build(site)) is None:
+        return []
+    values = built if isinstance(built, list) else [built]
     if [shape_of(value) for value in values] != [shape_of(value) for value in site.node.outputs]:
-        return False
+        raise Declined("its replacement would have another shape")
     added, pending = set(site.editor.added), list(values)
     for value in pending:
         if (node := value.producer()) is not None and node in added:
             if not site.accepts(value):
-                return False
+                why = obstacle(node, site.sdk) if is_static(value) else "its shape is not fixed"
+                raise Declined(f"it would need a {node.op_type} that TIDL does not take either ({why})")
             pending += variables(node)
-    return True
+    return values

@@ -10,11 +10,13 @@ import numpy as np
 import onnx_ir as ir
 
 from edgekit.graph.nodes import attribute, attributes, data, op_of, operand, parameter, shape_of, variables
-from edgekit.rewrite.site import Site
+from edgekit.rewrite.site import Declined, Site, or_decline
 from edgekit.tensors import Array
 from edgekit.tidl.offload.hazards import hazard
 
 _MOST_TAPS = 7
+NO_FORM = "no exact form has a kernel, stride and padding that TIDL takes"
+_NOT_PLAIN = "it needs a 2-D layer with stored weights"
 
 
 @dataclass(frozen=True)
@@ -178,8 +180,9 @@ def subsample(site: Site, x: ir.Value, steps: list[int]) -> ir.Value:
 
 
 def supported_conv(site: Site) -> ir.Value | None:
-    conv = Conv.of(site.node)
-    return convolve(site, site.x, conv) if conv and site.is_stuck else None
+    if not site.is_stuck:
+        return None
+    return or_decline(convolve(site, site.x, or_decline(Conv.of(site.node), _NOT_PLAIN)), NO_FORM)
 
 
 def pad_into_conv(site: Site) -> ir.Value | None:
@@ -190,15 +193,17 @@ def pad_into_conv(site: Site) -> ir.Value | None:
     pads[:, parameter(pad, 3, np.arange(4))] = parameter(pad, 1).reshape(2, -1)
     is_zero = attribute(pad, "mode", "constant") == "constant" and not np.any(parameter(pad, 2, 0))
     if not is_zero or pads.min() < 0 or pads[:, :2].any():
-        return None
+        raise Declined("the Pad before it does more than add zeros around H and W")
     return convolve(site, data(pad), replace(conv, pads=tuple((pads[:, 2:].ravel() + conv.pads).tolist())))
 
 
 def supported_conv_transpose(site: Site) -> ir.Value | None:
-    conv = Conv.of(site.node)
-    if conv is None or not site.is_stuck or conv.strides[0] != conv.strides[1]:
+    if not site.is_stuck:
         return None
-    return _as_four_by_four(site, conv) or _as_sub_pixel(site, conv)
+    conv = or_decline(Conv.of(site.node), _NOT_PLAIN)
+    if conv.strides[0] != conv.strides[1]:
+        raise Declined("its two strides differ")
+    return or_decline(_as_four_by_four(site, conv) or _as_sub_pixel(site, conv), NO_FORM)
 
 
 def _as_four_by_four(site: Site, conv: Conv) -> ir.Value | None:
@@ -243,20 +248,18 @@ def as_gemm(site: Site) -> ir.Value | None:
             return None
         node, bias = product, parameter(node, int(node.inputs[0] is sources[0]))
     elif op_of(node) == "Gemm":
-        if (
-            not site.is_stuck
-            or attribute(node, "transA")
-            or (operand(node, 2) and parameter(node, 2) is None)
-        ):
+        if not site.is_stuck:
             return None
+        if attribute(node, "transA") or (operand(node, 2) and parameter(node, 2) is None):
+            raise Declined("its input is transposed, or its bias is computed")
         bias = parameter(node, 2, np.zeros(1, np.float32)) * np.float32(attribute(node, "beta", 1))
     weights, settings = parameter(node, 1), attributes(node)
     if np.ndim(weights) != 2 or site.result_shape != shape_of(node.outputs[0]):
-        return None
+        raise Declined("it needs a stored matrix as its second input, and a bias that keeps its shape")
     weights = (weights if settings.get("transB") else weights.T) * np.float32(settings.get("alpha", 1))
     if bias is not None:
         if bias.size not in (1, len(weights)) or bias.size != (bias.shape or (1,))[-1]:
-            return None
+            raise Declined("its bias is not one value for each output")
         bias = np.broadcast_to(bias.ravel(), len(weights)).copy()
     return site.reshaped(_dense(site, data(node), weights, bias), site.result_shape)
 

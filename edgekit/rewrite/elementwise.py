@@ -17,7 +17,7 @@ from edgekit.graph.nodes import (
     shape_of,
     variables,
 )
-from edgekit.rewrite.site import Site
+from edgekit.rewrite.site import Declined, Site
 from edgekit.tidl.offload.hazards import hazard
 
 _KEEPS_ORDER = ("MaxPool", "Reshape", "Flatten", "Transpose", "DepthToSpace", "Slice")
@@ -49,10 +49,12 @@ def idle(site: Site) -> ir.Value | None:
 
 def by_constant(site: Site) -> ir.Value | None:
     affine = affine_of(site.node)
-    if affine is None or len(site.result_shape) not in (2, 4):
-        return None
     if op_of(site.node) in ("Add", "Mul", "BatchNormalization") and not site.is_stuck:
         return None
+    if affine is None:
+        raise Declined("it needs one tensor, and a constant that is a scalar or per channel")
+    if len(site.result_shape) not in (2, 4):
+        raise Declined("it needs a tensor of 2 or 4 axes")
     return batch_norm(site.editor, variables(site.node)[0], *affine)
 
 
@@ -61,7 +63,7 @@ def as_additions(site: Site) -> ir.Value | None:
     if len(others) + 1 != len(site.node.inputs) or any(
         len(shape_of(value)) != 4 for value in (first, *others)
     ):
-        return None
+        raise Declined("it needs computed tensors of 4 axes")
     for value in others:
         if op_of(site.node) == "Sub":
             channels = shape_of(value)[1]
@@ -72,8 +74,10 @@ def as_additions(site: Site) -> ir.Value | None:
 
 def softmax_on_last_axis(site: Site) -> ir.Value | None:
     order, axis = list(range(len(site.shape))), attribute(site.node, "axis", -1)
-    if not site.is_stuck or order[axis] == order[-1]:
+    if not site.is_stuck:
         return None
+    if order[axis] == order[-1]:
+        raise Declined("it is on the last axis already")
     order[axis], order[-1] = order[-1], order[axis]
     swapped = site.editor.add("Softmax", site.editor.add("Transpose", site.x, perm=order), axis=-1)
     return site.editor.add("Transpose", swapped, perm=order)

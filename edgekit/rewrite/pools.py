@@ -8,8 +8,8 @@ import onnx_ir as ir
 
 from edgekit.graph.folding import batch_norm
 from edgekit.graph.nodes import attribute, attributes, op_of, parameter, shape_of
-from edgekit.rewrite.convolutions import Conv, convolve, subsample
-from edgekit.rewrite.site import Site
+from edgekit.rewrite.convolutions import NO_FORM, Conv, convolve, subsample
+from edgekit.rewrite.site import Declined, Site, or_decline
 
 Step = tuple[int, int]  # kernel and stride
 _STEPS = ((3, 1), (2, 2), (3, 2), (1, 2))
@@ -28,7 +28,7 @@ def max_pool(site: Site) -> ir.Value | None:
     ):
         return _global_max(site, site.x)
     if kernel[0] != kernel[1] or strides[0] != strides[1]:
-        return None
+        raise Declined("its window or its strides are not square")
     for chain in sorted(_chains(kernel[0], strides[0]), key=len):
         rows, columns = (_pads_along(site, axis, chain) for axis in range(2))
         if rows and columns:
@@ -36,7 +36,7 @@ def max_pool(site: Site) -> ir.Value | None:
             for (size, stride), (top, bottom), (left, right) in zip(chain, rows, columns, strict=True):
                 value = max_step(site, value, size, stride, [top, left, bottom, right])
             return site.fitted(value)
-    return None
+    raise Declined("no chain of small pools has exactly its windows")
 
 
 def average_pool(site: Site) -> ir.Value | None:
@@ -48,7 +48,7 @@ def average_pool(site: Site) -> ir.Value | None:
         span // s + 1 for span, s in zip(spans, strides, strict=True)
     )
     if not has_whole_windows or (any(pads) and not attribute(site.node, "count_include_pad")):
-        return None
+        raise Declined("its border windows are partial, so they have other divisors")
     if not any(pads) and spans == [0, 0]:
         return _global_average(site, site.x)
     value = site.x
@@ -59,19 +59,23 @@ def average_pool(site: Site) -> ir.Value | None:
         return subsample(site, value, strides)
     channels = site.shape[1]
     weights = np.full((channels, 1, *kernel), 1 / np.prod(kernel), np.float32)
-    return convolve(site, value, Conv(weights, None, tuple(strides), tuple(pads), group=channels))
+    return or_decline(
+        convolve(site, value, Conv(weights, None, tuple(strides), tuple(pads), group=channels)), NO_FORM
+    )
 
 
 def global_pool(site: Site) -> ir.Value | None:
-    if len(site.shape) != 4 or not site.is_stuck:
+    if not site.is_stuck:
         return None
+    if len(site.shape) != 4:
+        raise Declined("it needs a tensor of 4 axes")
     return (_global_max if op_of(site.node) == "GlobalMaxPool" else _global_average)(site, site.x)
 
 
 def reduction_as_pool(site: Site) -> ir.Value | None:
     axes = sorted(int(axis) % 4 for axis in attribute(site.node, "axes") or parameter(site.node, 1, []))
     if len(site.shape) != 4 or axes not in ([2, 3], [1, 2], [2], [3]):
-        return None
+        raise Declined("it needs a tensor of 4 axes, reduced over H, W or both")
     batch, channels, height, width = site.shape
     value = site.x
     if axes == [1, 2]:
@@ -88,7 +92,9 @@ def reduction_as_pool(site: Site) -> ir.Value | None:
 
 def _is_plain_and_stuck(site: Site) -> bool:
     is_dense = attribute(site.node, "dilations", [1, 1]) == [1, 1]
-    return len(site.shape) == 4 and len(site.node.outputs) == 1 and is_dense and site.is_stuck
+    if site.is_stuck and not (len(site.shape) == 4 and len(site.node.outputs) == 1 and is_dense):
+        raise Declined("it needs an undilated 2-D pool with one output")
+    return site.is_stuck
 
 
 def _pool(

@@ -6,7 +6,7 @@ import numpy as np
 import onnx_ir as ir
 
 from edgekit.graph.nodes import attribute, resize_factors, variables
-from edgekit.rewrite.site import Site
+from edgekit.rewrite.site import Declined, Site
 
 _NEAREST = {"mode": "nearest", "coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
 _LINEAR = {"mode": "linear", "coordinate_transformation_mode": "half_pixel"}
@@ -17,7 +17,7 @@ def exact_resize(site: Site) -> ir.Value | None:
     """Nearest modes that all repeat each pixel, large factors in steps, and the spreading of one pixel."""
     grid = attribute(site.node, "coordinate_transformation_mode", "half_pixel")
     if not _is_spatial(site) or grid == "tf_crop_and_resize":
-        return None
+        raise Declined("it crops, has computed sizes, or resizes more than H and W")
     if site.shape[2:] == (1, 1) and (site.is_stuck or site.result_shape[2] > 4):
         return site.fitted(_enlarge(site, 1 << (max(site.result_shape[2:]) - 1).bit_length(), _NEAREST))
     rounding = attribute(site.node, "nearest_mode", "round_prefer_floor")
@@ -32,12 +32,16 @@ def exact_resize(site: Site) -> ir.Value | None:
         and (site.is_stuck or factor > 4)
     ):
         return _enlarge(site, factor, _NEAREST)
+    if site.is_stuck:
+        raise Declined("only repeating each pixel by a power of two has an exact form")
     return None
 
 
 def approximate_resize(site: Site) -> ir.Value | None:
-    if not _is_spatial(site) or not site.is_stuck or not (factor := _factor(site)):
+    if not site.is_stuck:
         return None
+    if not _is_spatial(site) or not (factor := _factor(site)):
+        raise Declined("it needs the same power-of-two upscale of H and W")
     return _enlarge(
         site, factor, _NEAREST if attribute(site.node, "mode", "nearest") == "nearest" else _LINEAR
     )

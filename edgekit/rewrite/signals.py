@@ -7,7 +7,7 @@ from edgekit.graph.editor import Operand
 from edgekit.graph.nodes import attribute, attributes, constant, data, op_of, parameter, shape_of, variables
 from edgekit.rewrite.convolutions import Conv, convolve
 from edgekit.rewrite.pools import max_step
-from edgekit.rewrite.site import Site
+from edgekit.rewrite.site import Declined, Site, or_decline
 
 WINDOWS = ("Conv", "AveragePool", "MaxPool", "GlobalAveragePool")
 _ACTIVATIONS = ("Relu", "Clip", "PRelu", "LeakyRelu", "Sigmoid", "Tanh", "HardSigmoid", "HardSwish")
@@ -19,12 +19,17 @@ def as_one_row(site: Site) -> ir.Value | None:
     sources = variables(site.node)
     if len(site.node.outputs) > 1 or any(len(shape_of(value)) != 3 for value in sources):
         return None
+    row: ir.Value | None
     if op_of(site.node) in WINDOWS:
-        row = _window(site) if sources == [site.x] else None
+        row = or_decline(
+            _window(site) if sources == [site.x] else None, "its window has no exact form in 2-D"
+        )
     else:
         row = _pointwise(site) if any(map(_row_behind, sources)) else None
-    if row is None or shape_of(row) != _row_shape(site.result_shape):
+    if row is None:
         return None
+    if shape_of(row) != _row_shape(site.result_shape):
+        raise Declined("it would have another size in 2-D")
     return site.reshaped(row, site.result_shape)
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 import onnx_ir as ir
 
@@ -9,6 +10,18 @@ from edgekit.graph.editor import Editor
 from edgekit.graph.nodes import data, is_static, shape_of
 from edgekit.targets import Sdk
 from edgekit.tidl.offload.placement import obstacle
+
+T = TypeVar("T")
+
+
+class Declined(Exception):
+    """A rule is meant for this node, and cannot help it. The text is for the user."""
+
+
+def or_decline(value: T | None, reason: str) -> T:
+    if value is None:
+        raise Declined(reason)
+    return value
 
 
 @dataclass(frozen=True)
@@ -58,7 +71,10 @@ Replacement = ir.Value | list[ir.Value] | None
 
 @dataclass(frozen=True)
 class Rule:
-    """`build` returns what stands for the node's outputs, or None to leave the node alone."""
+    """`build` returns what stands for the node's outputs, or raises Declined.
+
+    None means that there is nothing to explain: its pattern is not there, or TIDL takes the node as it is.
+    """
 
     name: str
     summary: str

@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 from edgekit.graph.nodes import attribute, data, is_static, op_of, shape_of, slices_of, variables
 from edgekit.rewrite.convolutions import Conv, convolve, subsample
-from edgekit.rewrite.site import Site
+from edgekit.rewrite.site import Declined, Site
 from edgekit.tensors import Array
 from edgekit.tidl.offload.operators import MOST_JOINED
 
@@ -40,11 +40,13 @@ def space_to_depth(site: Site) -> ir.Value | None:
 
 
 def strided_slice(site: Site) -> ir.Value | None:
-    if len(site.shape) != 4 or not site.is_stuck or (found := _selection(site.node.outputs[0])) is None:
+    if not site.is_stuck:
         return None
+    if len(site.shape) != 4 or (found := _selection(site.node.outputs[0])) is None:
+        raise Declined("it needs a tensor of 4 axes, and stored bounds")
     value, ranges = found
     if any(len(kept) == 0 or kept.step < 1 for kept in ranges) or ranges[0].step != 1 or ranges[1].step != 1:
-        return None
+        raise Declined("it is empty, runs backwards, or has steps along N or C")
     for axis, kept in enumerate(ranges):
         value = site.cropped(value, axis, kept[0], min(kept[-1] + kept.step, shape_of(value)[axis]))
     return subsample(site, value, [kept.step for kept in ranges[2:]])
@@ -60,8 +62,10 @@ def split_as_slices(site: Site) -> list[ir.Value] | None:
 
 def concat_in_steps(site: Site) -> ir.Value | None:
     parts, axis = variables(site.node), attribute(site.node, "axis")
-    if len(site.node.inputs) <= MOST_JOINED or len(parts) != len(site.node.inputs):
+    if len(site.node.inputs) <= MOST_JOINED:
         return None
+    if len(parts) != len(site.node.inputs):
+        raise Declined("some of its inputs are constants")
     while len(parts) > MOST_JOINED:
         parts[:MOST_JOINED] = [site.editor.add("Concat", *parts[:MOST_JOINED], axis=axis)]
     return site.editor.add("Concat", *parts, axis=axis)

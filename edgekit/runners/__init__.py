@@ -1,9 +1,15 @@
 """One way to run a bundle's frames: in float, on the simulator, on TI's emulator or on a board."""
 
 import statistics
-from collections.abc import Mapping, Sequence
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import astuple, dataclass
+from pathlib import Path
+from typing import Protocol
 
+from edgekit.bundle import FLOAT, SIM, Bundle
+from edgekit.graph.session import Session
 from edgekit.tensors import Feed
 
 
@@ -49,3 +55,28 @@ class Inference:
     outputs: Feed
     seconds: float  # of the run alone, without warm-up or transfer
     split: LatencySplit | None = None
+
+
+class Runner(Protocol):
+    """A loaded model. If it was opened by `with`, its results stand only once that block ends well."""
+
+    def run(self, frame: Feed) -> Inference:
+        """`frame` is in the units of the user's model."""
+
+
+class HostRunner:
+    def __init__(self, path: Path) -> None:
+        self._session = Session(path)
+
+    def run(self, frame: Feed) -> Inference:
+        start = time.perf_counter()
+        return Inference(self._session.run(frame), time.perf_counter() - start)
+
+
+def float_runner(bundle: Bundle) -> Runner:
+    return HostRunner(bundle.path / FLOAT)
+
+
+@contextmanager
+def on_simulator(bundle: Bundle) -> Iterator[Runner]:
+    yield HostRunner(bundle.path / SIM)

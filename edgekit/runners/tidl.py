@@ -113,9 +113,7 @@ def on_board(
     files = cpu_files(bundle) if cpu else accelerator_files(bundle)
     with connect_board(board, accept_host_key=accept_host_key) as login:
         if not cpu:  # the board may have been flashed since the deploy
-            check_match(
-                read_facts(login, board.python), board, bundle.manifest.sdk_tag or bundle.manifest.sdk
-            )
+            check_match(read_facts(login, board.python), board, bundle.manifest.tools)
         remote = RemoteFolder.named(
             name or deployed_name(bundle), login.as_root() if board.sudo else login, board
         )

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from edgekit.errors import EnvironmentFault, InputError
 from edgekit.hosts import Host, docker
 from edgekit.hosts.local import LocalHost
-from edgekit.progress import announce, progress
+from edgekit.progress import log, progress
 from edgekit.remote import RunnerProcess, start_runner
 from edgekit.resources import asset
 from edgekit.targets import Sdk
@@ -126,7 +126,7 @@ def build_arguments(sdk: Sdk) -> dict[str, str]:
 
 
 def build_image(sdk: Sdk) -> None:
-    announce(
+    log.warning(
         f"Building the Docker image {image_name(sdk)}, once. It downloads TI's tools, under TI's licence."
     )
     with progress("Building the image", None):

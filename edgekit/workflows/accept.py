@@ -3,12 +3,15 @@
 import shutil
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Unpack
 
 from edgekit.bundle import Bundle
 from edgekit.bundle.atomic import staged
 from edgekit.bundle.unconfirmed import destination_of, drop_waiting, waiting
+from edgekit.commands import Accept
 from edgekit.errors import CheckFailed, InputError
-from edgekit.recipe import PathLike, load_recipe, override, required
+from edgekit.keywords import AcceptKeywords
+from edgekit.options import PathLike
 from edgekit.tidl.artifacts import MISMATCHES, Fault, faults_of
 from edgekit.tidl.artifacts.verification import verify_folder
 
@@ -19,12 +22,12 @@ class AcceptResult:
     accepted: tuple[Fault, ...]
 
 
-def accept(bundle: PathLike | None = None, *, config: PathLike | None = None) -> AcceptResult:
+def accept(bundle: PathLike | None = None, **keywords: Unpack[AcceptKeywords]) -> AcceptResult:
     """Put the bundle that `compile` left in BUNDLE.unconfirmed in BUNDLE's place. Name either of the two.
 
     Its manifest keeps the failed checks, which `verify` then gives as notes.
     """
-    path = required(override(load_recipe(config), bundle=bundle).bundle, "bundle", "BUNDLE", "bundle")
+    path = Accept.of(bundle=bundle, **keywords).bundle_path
     held = Bundle.open(next(iter(waiting(path)), path))
     faults = faults_of(held.manifest.checks)
     if held.manifest.accepted or not faults:

@@ -5,13 +5,16 @@ import tempfile
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Unpack
 
+from edgekit.commands import Conform
 from edgekit.compiler.preparation import NothingOffloaded
 from edgekit.conformance import Failure, trial
 from edgekit.conformance.cases import Case, generate, shrink
-from edgekit.errors import EnvironmentFault, InputError
+from edgekit.errors import EnvironmentFault
+from edgekit.keywords import ConformKeywords
+from edgekit.options import PathLike
 from edgekit.progress import progress, quietly
-from edgekit.recipe import PathLike, load_recipe, override
 from edgekit.targets import find_sdk
 from edgekit.toolchain import Toolchain, find_toolchain
 
@@ -37,33 +40,23 @@ class ConformResult:
 
 
 def conform(
-    count: int = 100,
-    seed: int = 0,
+    count: int | None = None,
+    seed: int | None = None,
     output: PathLike | None = None,
-    *,
-    sdk: str | None = None,
-    toolchain: PathLike | None = None,
-    toolchain_python: PathLike | None = None,
-    accept_host_key: bool = False,
-    config: PathLike | None = None,
+    **keywords: Unpack[ConformKeywords],
 ) -> ConformResult:
     """Compile `count` generated graphs, from `seed` on. Those that disagree go to `output`, reduced."""
-    if count < 1 or seed < 0:
-        raise InputError(
-            f"--count is {count} and --seed is {seed}.", "Give a count from 1, and a seed from 0."
-        )
-    settings = override(
-        load_recipe(config).compile, sdk=sdk, toolchain=toolchain, toolchain_python=toolchain_python
-    )
+    given = Conform.of(count=count, seed=seed, output=output, **keywords)
+    count, seed, settings = given.count, given.seed, given.recipe.compile
     target = find_sdk(settings.sdk)
     found = find_toolchain(
-        settings.toolchain, settings.toolchain_python, target, accept_host_key=accept_host_key
+        settings.toolchain, settings.toolchain_python, target, accept_host_key=given.accept_host_key
     )
     if found is None:
         raise EnvironmentFault("TI's tools were not found.", "Give --toolchain; `edgekit doctor` says how.")
     disagreements, agreed, seeds = list[Disagreement](), 0, itertools.count(seed)
     with found as tools, progress("Trying graphs", count) as advance, quietly():
-        suite = _Suite(tools, target.name, Path(output or "conformance").absolute())
+        suite = _Suite(tools, target.name, given.output.absolute())
         while agreed + len(disagreements) < count:
             case = generate(next(seeds))
             with suppress(NothingOffloaded):

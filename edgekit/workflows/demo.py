@@ -4,12 +4,15 @@ import os
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
+from edgekit.commands import Demo
 from edgekit.compiler.result import CompileResult
 from edgekit.errors import InputError
 from edgekit.evaluate.results import EvalResult
-from edgekit.recipe import FILE_NAME, PathLike, load_recipe
+from edgekit.keywords import DemoKeywords
+from edgekit.options import PathLike
+from edgekit.recipe import FILE_NAME, load_recipe
 from edgekit.resources import asset
 from edgekit.workflows.compile import compile
 from edgekit.workflows.eval import eval
@@ -29,27 +32,16 @@ class DemoResult:
     eval: EvalResult | None  # None if verification failed
 
 
-def demo(
-    folder: PathLike | None = None,
-    *,
-    toolchain: PathLike | None = None,
-    toolchain_python: PathLike | None = None,
-    accept_host_key: bool = False,
-    config: PathLike | None = None,
-) -> DemoResult:
+def demo(folder: PathLike | None = None, **keywords: Unpack[DemoKeywords]) -> DemoResult:
     """Copy the demo to `folder`, by default ./edgekit-demo, then compile and evaluate it without a board.
 
     `config` stands in for the demo's own settings.
     """
-    home = Path("edgekit-demo" if folder is None else folder).expanduser()
+    given = Demo.of(folder=folder, **keywords)
+    home = given.folder
     _unpack(asset("calib/demo"), home)
-    config = home / FILE_NAME if config is None else config
-    shared: dict[str, Any] = {
-        "toolchain": toolchain,
-        "toolchain_python": toolchain_python,
-        "accept_host_key": accept_host_key,
-        "config": config,
-    }
+    config = given.config or home / FILE_NAME
+    shared: dict[str, Any] = {**keywords, "config": config}
     built = compile(home / _MODEL, home / "calib", home / _BUNDLE, **shared)
     verified = verify(built.bundle, config=config) if built.compiled else None
     if verified and not verified.ok:

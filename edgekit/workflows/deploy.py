@@ -3,13 +3,17 @@
 import shlex
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Unpack
 
 from edgekit.boards import Deployment, deployed_name, record_deployment, resolve_board
 from edgekit.boards.remote_folder import folder_name
 from edgekit.boards.upload import FileSet, Upload, writable_folder
 from edgekit.bundle import INFER, MANIFEST, Bundle
+from edgekit.commands import Deploy
 from edgekit.errors import CheckFailed, InputError
-from edgekit.recipe import BoardSettings, PathLike, load_recipe, required
+from edgekit.keywords import DeployKeywords
+from edgekit.options import PathLike
+from edgekit.recipe import BoardSettings, required
 from edgekit.workflows.verify import verify
 
 
@@ -28,46 +32,28 @@ class DeployResult:
     warnings: tuple[str, ...] = ()
 
 
-def deploy(
-    bundle: PathLike | None = None,
-    *,
-    board: str | None = None,
-    name: str | None = None,
-    cpu: bool = False,
-    rollback: bool = False,
-    accept_host_key: bool = False,
-    config: PathLike | None = None,
-) -> DeployResult:
-    """Verify `bundle`, send `board` the files that it lacks, check their hashes and swap them in whole.
-
-    `bundle` can also be a model from TI's zoo.
-    `board` is a table in edgekit.toml or an SSH host, and defaults to the file's only board.
-    `name` is the folder on the board. It defaults to the last one used, and then to the model's name.
-    `cpu` prepares a run of sim.onnx on the Arm cores, which needs no compiled bundle.
-    `rollback` copies nothing, and brings back what that folder held before.
-    `accept_host_key` trusts a board that known_hosts does not list. A changed key is always refused.
-    """
-    recipe = load_recipe(config)
-    path = recipe.bundle if bundle is None else Path(bundle).expanduser()
-    if board is None and len(recipe.boards) == 1:
-        [board] = recipe.boards
+def deploy(bundle: PathLike | None = None, **keywords: Unpack[DeployKeywords]) -> DeployResult:
+    """Verify `bundle`, send the board the files that it lacks, check their hashes and swap them in whole."""
+    given = Deploy.of(bundle=bundle, **keywords)
+    recipe, name, cpu, trust = given.recipe, given.name, given.cpu, given.accept_host_key
+    board = next(iter(recipe.boards)) if given.board is None and len(recipe.boards) == 1 else given.board
     if name is not None and name != folder_name(name):
         raise InputError(f"--name is {name!r}.", "Give a folder's name, without a slash or a leading dot.")
-    if rollback and name is not None:
+    if given.rollback and name is not None:
         board = required(board, "board", "--board", "[boards.NAME]")
-        return _roll_back(board, resolve_board(board, recipe), name, accept_host_key)
+        return _roll_back(board, resolve_board(board, recipe), name, trust)
 
-    path = required(path, "bundle", "BUNDLE", "bundle")
+    path = given.bundle_path
     ours = Bundle.open(path) if cpu or not path.is_dir() or (path / MANIFEST).exists() else None
     board = required(board, "board", "--board", "[boards.NAME]")
     settings = resolve_board(board, recipe)
     folder = folder_name(name or (deployed_name(ours) if ours else path.resolve().name))
-    if rollback:
-        return _roll_back(board, settings, folder, accept_host_key)
+    if given.rollback:
+        return _roll_back(board, settings, folder, trust)
 
-    files = _checked(path, ours, cpu, config)
+    files = _checked(path, ours, cpu, given.config)
     upload = Upload(files, settings, folder, cpu, replace_other=name is not None)
-    placed = upload.run(accept_host_key=accept_host_key)
+    placed = upload.run(accept_host_key=trust)
     warnings = [*upload.warnings, *(_record(ours, Deployment(board, cpu, folder)) if ours else ())]
     return DeployResult(
         bundle=path,

@@ -7,13 +7,15 @@ import tempfile
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from importlib import import_module
-from typing import Literal
+from typing import Literal, Unpack
 
 from edgekit.boards import connect_board, resolve_board
 from edgekit.boards.checks import check_board
 from edgekit.bundle import Bundle
+from edgekit.commands import Doctor
 from edgekit.errors import EdgekitError, InputError, SetupCheck
-from edgekit.recipe import FILE_NAME, CompileSettings, PathLike, Recipe, load_recipe, override
+from edgekit.keywords import DoctorKeywords
+from edgekit.recipe import FILE_NAME, CompileSettings, Recipe
 from edgekit.targets import Sdk, find_sdk
 from edgekit.toolchain.checks import examine
 from edgekit.toolchain.installation import ELSEWHERE, TOOLS_VARIABLE, reach, tools_urls, wheel_url
@@ -38,31 +40,24 @@ class DoctorResult:
     checks: tuple[Finding, ...]
 
 
-def doctor(
-    *,
-    board: str | None = None,
-    sdk: str | None = None,
-    toolchain: PathLike | None = None,
-    toolchain_python: PathLike | None = None,
-    build_image: bool = False,
-    accept_host_key: bool = False,
-    config: PathLike | None = None,
-) -> DoctorResult:
+def doctor(**keywords: Unpack[DoctorKeywords]) -> DoctorResult:
     """Check what `compile` and `deploy` will need. Problems are in the result, and raise no error."""
+    given = Doctor.of(**keywords)
+    board, trust = given.board, given.accept_host_key
     host = [*_check_libraries(), *_check_folders()]
     try:
-        recipe = load_recipe(config)
+        recipe = given.stored
         find_sdk(recipe.compile.sdk)
         host += _check_files(recipe)
     except EdgekitError as error:
         recipe = Recipe()
         host.append(SetupCheck.of(error))
-    settings = override(recipe.compile, sdk=sdk, toolchain=toolchain, toolchain_python=toolchain_python)
+    settings = given.over(recipe).compile
     target = find_sdk(settings.sdk)
     checks = (
         *_findings("host", host),
-        *_findings("toolchain", _check_toolchain(settings, target, accept_host_key, build_image)),
-        *_findings("board", () if board is None else _check_board(board, recipe, target, accept_host_key)),
+        *_findings("toolchain", _check_toolchain(settings, target, trust, given.build_image)),
+        *_findings("board", () if board is None else _check_board(board, recipe, target, trust)),
     )
     return DoctorResult(ok=all(check.ok for check in checks), sdk=target.label, checks=checks)
 
@@ -137,4 +132,4 @@ def _built_for(recipe: Recipe) -> Sdk | None:
         manifest = Bundle.open(recipe.bundle).manifest if recipe.bundle else None
     except InputError:
         return None
-    return find_sdk(manifest.sdk_tag or manifest.sdk) if manifest and manifest.compiled else None
+    return find_sdk(manifest.tools) if manifest and manifest.compiled else None

@@ -2,56 +2,19 @@
 
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal, Unpack, get_args, get_origin
 
+from edgekit.commands import Init
 from edgekit.data.preprocess import channel_axis
 from edgekit.errors import InputError
 from edgekit.frontend.signature import read_inputs
-from edgekit.recipe import FILE_NAME, FORMAT, PathLike
-from edgekit.targets import DEFAULT_SDK
+from edgekit.keywords import InitKeywords
+from edgekit.options import PathLike, options_of
+from edgekit.recipe import FILE_NAME, FORMAT, BoardSettings, CompileSettings, EvalSettings, Preprocess
 from edgekit.tensors import TensorSpec
-
-_TEMPLATE = """\
-# Settings for edgekit. Paths are relative to this file, and flags override its values.
-{inputs}
-format = {format}
-model = {model}
-calib = "calib"  # {calib}
-bundle = "bundle"  # the folder that `edgekit compile` writes
-{preprocess}
-[compile]
-sdk = "{sdk}"  # must be the release on the board
-method = "static"  # or "tidl", to let TIDL calibrate
-# max_16bit = 0.15  # let this share of the work run in 16 bits, for accuracy
-# argmax = true  # end a segmentation model in a uint8 mask
-toolchain = "auto"  # or "none", the folder of TI's tools, "docker" or "ssh://HOST"
-{shapes}
-[eval]
-# data = "test"  # frames that calibration has not seen
-# max_mad = 0.1  # fail above this mean absolute difference from the float model
-
-[boards.tda4vm]  # for `edgekit deploy --board tda4vm`
-host = "tda4vm"  # an alias in ~/.ssh/config, or an address
-# user = "root"
-# port = 22
-# python = "python3"
-# dir = "edgekit"  # relative to the login's home, or absolute
-# sudo = false
-"""
-_PREPROCESS = """
-[preprocess]  # as in training: (pixel - mean) / std, with pixels from 0 to 255
-mean = [0]  # one value, or one per channel; ImageNet's is [123.675, 116.28, 103.53]
-std = [1]  # [255] gives pixels from 0 to 1; ImageNet's is [58.395, 57.12, 57.375]
-bgr = false  # true if the model takes blue first, as OpenCV reads images
-resize = "stretch"  # or "crop", or "letterbox"
-interpolation = "bilinear"  # Pillow's; "opencv-linear" for cv2.resize; "bicubic", "area" and more
-# crop_share = 0.875  # a crop keeps 224 of 256
-# pad_color = [114]  # of a letterbox: one value, or one per channel
-# pad_position = "centre"  # or "top-left"
-# `edgekit match IMAGE TENSOR` finds these settings from a tensor that your own pipeline made.
-"""
 
 
 @dataclass(frozen=True)
@@ -61,23 +24,32 @@ class InitResult:
     next_steps: tuple[str, ...]
 
 
-def init(model: PathLike, *, config: PathLike | None = None) -> InitResult:
+def init(model: PathLike, **keywords: Unpack[InitKeywords]) -> InitResult:
     """Write settings for `model` to `config`, by default ./edgekit.toml. It replaces no file."""
-    source, destination = Path(model).expanduser(), Path(FILE_NAME if config is None else config)
-    inputs = read_inputs(source)
+    given = Init.of(model=model, **keywords)
+    destination, inputs = given.config or Path(FILE_NAME), read_inputs(given.model)
     takes_images = len(inputs) == 1 and channel_axis(inputs[0].shape) is not None
     free = [spec for spec in inputs if any(size <= 0 for size in spec.shape[1:])]
     calib = "a folder of typical images" if takes_images else "an .npz of typical frames, by input name"
-    text = _TEMPLATE.format(
-        inputs="\n".join(f"# Input {_quoted(spec.name)}: {spec.dtype} {_sizes(spec)}" for spec in inputs),
-        format=FORMAT,
-        model=_quoted(_seen_from(destination.parent, source)),
-        calib=calib,
-        preprocess=_PREPROCESS if takes_images else "",
-        sdk=DEFAULT_SDK,
-        shapes=_shapes(free),
-    )
-    _write_new(destination, text)
+    lines = [
+        "# Settings for edgekit. Paths are relative to this file, and flags override its values.",
+        *(f"# Input {_quoted(spec.name)}: {spec.dtype} {_sizes(spec)}" for spec in inputs),
+        f"format = {FORMAT}",
+        f"model = {_quoted(_seen_from(destination.parent, given.model))}",
+        f'calib = "calib"  # {calib}',
+        'bundle = "bundle"',
+        *(_table("preprocess", Preprocess) if takes_images else ()),
+        *_table("compile", CompileSettings),
+        *(
+            ["", "[compile.shape]  # TIDL needs fixed sizes: replace each SIZE, and remove the #"]
+            if free
+            else ()
+        ),
+        *(f"# {_quoted(spec.name)} = {_sizes(spec)}" for spec in free),
+        *_table("eval", EvalSettings),
+        *_table("boards.tda4vm", BoardSettings),
+    ]
+    _write_new(destination, "\n".join(lines) + "\n")
     steps = [f"Point `calib` at {calib}; about 32 are enough."]
     if takes_images:
         steps.append("Set `mean` and `std` to those that the model was trained with.")
@@ -86,11 +58,14 @@ def init(model: PathLike, *, config: PathLike | None = None) -> InitResult:
     return InitResult(destination, tuple(inputs), tuple(steps))
 
 
-def _shapes(free: Sequence[TensorSpec]) -> str:
-    lines = "".join(f"# {_quoted(spec.name)} = {_sizes(spec)}\n" for spec in free)
-    return (
-        lines and f"\n[compile.shape]  # TIDL needs fixed sizes: replace each SIZE, and remove the #\n{lines}"
-    )
+def _table(name: str, table: type) -> Iterator[str]:
+    yield from ("", f"# {table.__doc__}", f"[{name}]")
+    for option in (option for option in options_of(table).values() if option.example is not None):
+        line = f"{option.name} = {json.dumps(option.example)}  # {option.help}"
+        choices = (
+            f" One of: {', '.join(get_args(option.kind))}." if get_origin(option.kind) is Literal else ""
+        )
+        yield "# " * (option.example != option.default) + line + choices
 
 
 def _sizes(spec: TensorSpec) -> str:

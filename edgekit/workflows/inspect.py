@@ -1,18 +1,17 @@
 """What of a model would run on the accelerator, without frames or TI's tools."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Unpack
 
 from edgekit.bundle import Offload
-from edgekit.compiler.preparation import head_notes, head_warnings, prepare, read_model
-from edgekit.compiler.result import offload_of
+from edgekit.commands import Inspect
+from edgekit.compiler.preparation import prepare, read_model
 from edgekit.frontend.source import Model, ModelSource
 from edgekit.graph.session import random_frame
-from edgekit.recipe import PathLike, load_recipe, override
-from edgekit.rewrite import Rewrite, rewrite_warnings
+from edgekit.keywords import InspectKeywords
+from edgekit.rewrite import Rewrite
 from edgekit.rewrite.boundaries import align_branches
 from edgekit.targets import find_sdk
-from edgekit.tidl.offload.plan import capacity_warnings
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,54 +26,25 @@ class InspectResult:
     warnings: tuple[str, ...]
 
 
-def inspect(
-    model: "Model | None" = None,
-    *,
-    sdk: str | None = None,
-    shape: Mapping[str, Sequence[int]] | None = None,
-    weights: PathLike | None = None,
-    example_inputs: object = None,
-    skip_rewrite: Sequence[str] | None = None,
-    approximate: Sequence[str] | None = None,
-    keep_on_arm: Sequence[str] | None = None,
-    cut: Sequence[str] | None = None,
-    argmax: bool | None = None,
-    meta_arch_type: int | None = None,
-    prototxt: PathLike | None = None,
-    min_offload: float | None = None,
-    config: PathLike | None = None,
-) -> InspectResult:
+def inspect(model: "Model | None" = None, **keywords: Unpack[InspectKeywords]) -> InspectResult:
     """Plan the offload as `compile` does, before and after the rewrites."""
-    recipe = load_recipe(config)
-    settings = override(
-        recipe.compile,
-        sdk=sdk,
-        shape=shape,
-        skip_rewrite=skip_rewrite,
-        approximate=approximate,
-        keep_on_arm=keep_on_arm,
-        cut=cut,
-        argmax=argmax,
-        meta_arch_type=meta_arch_type,
-        prototxt=prototxt,
-        min_offload=min_offload,
-    )
+    given = Inspect.of(model=model, **keywords)
+    settings = given.recipe.compile
     target = find_sdk(settings.sdk)
-    source = read_model(ModelSource.of(recipe, model, weights, example_inputs), settings)
+    source = read_model(ModelSource.of(given), settings)
     prepared = prepare(source, settings, [random_frame(source.inputs)], {})
     align_branches(prepared.model, target, prepared.denied)
     plan = prepared.plan(target)
-    warnings = [*rewrite_warnings(prepared.rewrites), *head_warnings(prepared.model, source.meta, plan)]
-    warnings += capacity_warnings(plan, target)
+    warnings = list(prepared.warnings_on(plan, target))
     if not plan.subgraphs:
         warnings.append("No part of the model can run on the accelerator, so `compile` will refuse it.")
     return InspectResult(
         ok=plan.share >= settings.min_offload,
         sdk=target.name,
-        before=offload_of(prepared.untouched),
-        after=offload_of(plan),
+        before=replace(prepared, declined={}).offload(prepared.untouched),
+        after=prepared.offload(plan),
         min_offload=settings.min_offload,
         rewrites=tuple(prepared.rewrites),
-        notes=(*source.notes, *prepared.notes, *head_notes(source.model, prepared.model, source.meta, plan)),
+        notes=prepared.notes_on(source, plan),
         warnings=tuple(warnings),
     )

@@ -3,18 +3,21 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 from PIL import Image
 
 from edgekit.bundle import Bundle
+from edgekit.commands import Match
 from edgekit.data.arrays import frame_readers, open_arrays
 from edgekit.data.images import MAX_PIXELS, read_image
 from edgekit.data.preprocess import channel_axis, placement
 from edgekit.data.preprocess_search import TOLERANCE, Attempt, Matcher, changes
 from edgekit.errors import InputError
-from edgekit.recipe import Interpolation, PadPosition, PathLike, Preprocess, Resize, load_recipe, override
+from edgekit.keywords import MatchKeywords
+from edgekit.options import PathLike
+from edgekit.recipe import Preprocess, Recipe
 from edgekit.tensors import Array, TensorSpec
 
 _SAVE = 'Save what your model gets for this one image: numpy.save("tensor.npy", tensor).'
@@ -34,42 +37,19 @@ class MatchResult:
     warnings: tuple[str, ...]
 
 
-def match(
-    image: PathLike,
-    tensor: PathLike,
-    *,
-    bundle: PathLike | None = None,
-    mean: Sequence[float] | float | None = None,
-    std: Sequence[float] | float | None = None,
-    bgr: bool | None = None,
-    resize: Resize | None = None,
-    interpolation: Interpolation | None = None,
-    pad_color: Sequence[int] | int | None = None,
-    pad_position: PadPosition | None = None,
-    crop_share: float | None = None,
-    config: PathLike | None = None,
-) -> MatchResult:
+def match(image: PathLike, tensor: PathLike, **keywords: Unpack[MatchKeywords]) -> MatchResult:
     """Say whether edgekit makes `tensor` of `image`, and if not, which settings would.
 
     What is not given comes from `bundle`, or else from `config`.
     """
-    manifest = None if bundle is None else Bundle.open(Path(bundle).expanduser()).manifest
-    settings = override(
-        (manifest or load_recipe(config)).preprocess,
-        mean=mean,
-        std=std,
-        bgr=bgr,
-        resize=resize,
-        interpolation=interpolation,
-        pad_color=pad_color,
-        pad_position=pad_position,
-        crop_share=crop_share,
-    )
-    path = Path(image).expanduser()
+    asked = Match.of(image=image, tensor=tensor, **keywords)
+    manifest = Bundle.open(asked.bundle).manifest if asked.bundle else None
+    settings = (asked.over(Recipe(preprocess=manifest.preprocess)) if manifest else asked.recipe).preprocess
+    path = asked.image
     picture = read_image(path)
     if not np.ptp(np.asarray(picture), axis=(0, 1)).any():
         raise InputError(f"{path} has only one colour, so it tells little.", "Use a colour photograph.")
-    spec, values = _read_tensor(Path(tensor).expanduser(), manifest.inputs if manifest else ())
+    spec, values = _read_tensor(asked.tensor, manifest.inputs if manifest else ())
     matcher = Matcher(picture, values, spec)
     given = best = matcher.attempt(settings)
     if given.difference > TOLERANCE:

@@ -4,12 +4,15 @@ import re
 import tempfile
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Unpack
 
 from edgekit.bundle import MANIFEST, Bundle, sha256
 from edgekit.bundle.archive import write_archive
 from edgekit.bundle.files import packed_files
+from edgekit.commands import Pack
 from edgekit.errors import CheckFailed, InputError
-from edgekit.recipe import PathLike, load_recipe, override, required
+from edgekit.keywords import PackKeywords
+from edgekit.options import PathLike
 from edgekit.tidl.artifacts.verification import verify_folder
 
 
@@ -24,15 +27,14 @@ class PackResult:
     sha256: str
 
 
-def pack(
-    bundle: PathLike | None = None, *, output: PathLike, cpu: bool = False, config: PathLike | None = None
-) -> PackResult:
+def pack(bundle: PathLike | None = None, *, output: PathLike, **keywords: Unpack[PackKeywords]) -> PackResult:
     """Verify `bundle`, and write what a board needs of it to `output`: a .tar.gz, .tar or .zip.
 
     `cpu` adds sim.onnx for the Arm cores, and needs no compiled bundle.
     """
-    path = required(override(load_recipe(config), bundle=bundle).bundle, "bundle", "BUNDLE", "bundle")
-    opened, archive = Bundle.open(path), Path(output).expanduser()
+    given = Pack.of(bundle=bundle, output=output, **keywords)
+    path, archive, cpu = given.bundle_path, given.output, given.cpu
+    opened = Bundle.open(path)
     if archive.resolve().is_relative_to(path.resolve()):
         raise InputError(f"{archive} lies inside the bundle.", "Choose another folder with -o.")
     if opened.manifest.compiled and (faults := verify_folder(path)[1].faults):

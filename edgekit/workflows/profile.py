@@ -1,27 +1,20 @@
 """How long models take, and where the time goes."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
 from itertools import product
 from pathlib import Path
+from typing import Unpack
 
 from edgekit.boards import resolve_board
+from edgekit.commands import Profile
 from edgekit.errors import CheckFailed, InputError
+from edgekit.keywords import ProfileKeywords
+from edgekit.options import PathLike, override
 from edgekit.profiling import ProfileResult, profile_model
 from edgekit.profiling.gemm import SIZES, TYPES, parse_sizes, parse_types, time_gemm
 from edgekit.profiling.machine import open_machine, setups_on
 from edgekit.profiling.subjects import Subject, names_of, open_bundle, open_file
-from edgekit.recipe import (
-    Interpolation,
-    Optimization,
-    PadPosition,
-    PathLike,
-    Recipe,
-    Resize,
-    load_recipe,
-    override,
-    required,
-)
+from edgekit.recipe import Recipe, required
 from edgekit.report import require_writable
 from edgekit.report.profile import write_profile
 from edgekit.tidl.artifacts.verification import verify_folder
@@ -29,82 +22,35 @@ from edgekit.tidl.artifacts.verification import verify_folder
 __all__ = ["ProfileResult", "profile"]
 
 
-def profile(
-    *models: PathLike,
-    data: PathLike | None = None,
-    shape: Mapping[str, Sequence[int]] | None = None,
-    board: str | None = None,
-    cpu: bool = False,
-    runs: int | None = None,
-    warmup: int | None = None,
-    threads: int | None = None,
-    provider: Sequence[str] | None = None,
-    provider_options: Mapping[str, object] | None = None,
-    custom_ops: Sequence[PathLike] | PathLike | None = None,
-    optimization: Optimization | None = None,
-    gemm: bool = False,
-    sizes: Sequence[str | int] | None = None,
-    types: Sequence[str] | None = None,
-    csv: PathLike | None = None,
-    xlsx: PathLike | None = None,
-    html: PathLike | None = None,
-    timeout: float | None = None,
-    accept_host_key: bool = False,
-    mean: Sequence[float] | float | None = None,
-    std: Sequence[float] | float | None = None,
-    bgr: bool | None = None,
-    resize: Resize | None = None,
-    interpolation: Interpolation | None = None,
-    pad_color: Sequence[int] | int | None = None,
-    pad_position: PadPosition | None = None,
-    crop_share: float | None = None,
-    config: PathLike | None = None,
-) -> ProfileResult:
+def profile(*models: PathLike, **keywords: Unpack[ProfileKeywords]) -> ProfileResult:
     """Time each of `models`, ONNX files or bundles, on each `provider`: whole, by operator type and by node.
 
     On a `board`, a bundle runs on the accelerator unless `cpu` is set, and an ONNX file on the Arm cores.
     `gemm` times one matrix product over `sizes` and `types`. `csv`, `xlsx` and `html` name files to write.
     """
-    recipe = load_recipe(config)
-    settings = override(
-        recipe.profile,
-        runs=runs,
-        warmup=warmup,
-        threads=threads,
-        provider=provider,
-        provider_options=provider_options or None,
-        custom_ops=custom_ops or None,
-        optimization=optimization,
-    )
-    preprocess = override(
-        recipe.preprocess,
-        mean=mean,
-        std=std,
-        bgr=bgr,
-        resize=resize,
-        interpolation=interpolation,
-        pad_color=pad_color,
-        pad_position=pad_position,
-        crop_share=crop_share,
-    )
-    recipe = replace(recipe, preprocess=preprocess, compile=override(recipe.compile, shape=shape))
-    if cpu and board is None:
+    given = Profile.of(models=models, **keywords)
+    recipe, settings, board, gemm = given.recipe, given.recipe.profile, given.board, given.gemm
+    if given.cpu and board is None:
         raise InputError("--cpu means a board's Arm cores.", "Name one with --board, or leave --cpu out.")
-    if (sizes or types) and not gemm:
+    if (given.sizes or given.types) and not gemm:
         raise InputError("--sizes and --types belong to --gemm.", "Add --gemm, or size inputs with --shape.")
-    sweep = list(product(parse_types(types or list(TYPES)), parse_sizes(sizes or SIZES))) if gemm else []
-    files = _files_to_write(csv=csv, xlsx=xlsx, html=html)
-    if not models and not gemm:
-        models = (required((recipe.bundle if board else None) or recipe.model, "model", "MODEL", "model"),)
-    subjects = _subjects(models, recipe, data, on_board=board is not None, cpu=cpu)
-    if unknown := set(shape or ()).difference(
+    sweep = (
+        list(product(parse_types(given.types or list(TYPES)), parse_sizes(given.sizes or SIZES)))
+        if gemm
+        else []
+    )
+    files, paths = _files_to_write(csv=given.csv, xlsx=given.xlsx, html=given.html), given.models
+    if not paths and not gemm:
+        paths = (required((recipe.bundle if board else None) or recipe.model, "model", "MODEL", "model"),)
+    subjects = _subjects(paths, recipe, given.data, on_board=board is not None, cpu=given.cpu)
+    if unknown := set(given.overrides.get("shape", ())).difference(
         *(subject.frames[0] for subject in subjects if not subject.bundle)
     ):
         raise InputError(f"No ONNX file here has an input named {min(unknown)!r}.", "Check --shape.")
-    target = None if board is None else override(resolve_board(board, recipe), timeout=timeout)
+    target = None if board is None else override(resolve_board(board, recipe), timeout=given.timeout)
     counts = settings.runs, settings.warmup
     with (
-        open_machine(target, accept_host_key=accept_host_key) as machine,
+        open_machine(target, accept_host_key=given.accept_host_key) as machine,
         setups_on(machine, settings) as setups,
     ):
         result = ProfileResult(
@@ -126,8 +72,8 @@ def profile(
     return result
 
 
-def _files_to_write(**given: PathLike | None) -> dict[str, Path]:
-    files = {kind: Path(path).expanduser() for kind, path in given.items() if path is not None}
+def _files_to_write(**given: Path | None) -> dict[str, Path]:
+    files = {kind: path for kind, path in given.items() if path is not None}
     if len({path.resolve() for path in files.values()}) < len(files):
         raise InputError("Two of --csv, --xlsx and --html name the same file.", "Give each its own.")
     for kind, path in files.items():
@@ -136,11 +82,10 @@ def _files_to_write(**given: PathLike | None) -> dict[str, Path]:
 
 
 def _subjects(
-    models: Sequence[PathLike], recipe: Recipe, data: PathLike | None, *, on_board: bool, cpu: bool
+    paths: Sequence[Path], recipe: Recipe, source: Path | None, *, on_board: bool, cpu: bool
 ) -> list[Subject]:
     """All are opened before any is timed, so that a slip in the last costs no waiting."""
-    paths, subjects = [Path(model).expanduser() for model in models], []
-    source = None if data is None else Path(data).expanduser()
+    subjects = []
     for name, path in zip(names_of(paths), paths, strict=True):
         if not path.is_dir():
             subjects.append(open_file(name, path, source, recipe.compile.shape, recipe.preprocess))

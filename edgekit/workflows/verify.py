@@ -1,9 +1,11 @@
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Unpack
 
 from edgekit.bundle.unconfirmed import waiting
-from edgekit.errors import InputError
-from edgekit.recipe import PathLike, load_recipe, override, required
+from edgekit.commands import Verify
+from edgekit.keywords import VerifyKeywords
+from edgekit.options import PathLike
 from edgekit.tidl.artifacts import Fault
 from edgekit.tidl.artifacts.verification import verify_folder
 
@@ -23,20 +25,17 @@ class VerifyResult:
     notes: tuple[str, ...]
 
 
-def verify(
-    bundle: PathLike | None = None, *, bits: int | None = None, config: PathLike | None = None
-) -> VerifyResult:
+def verify(bundle: PathLike | None = None, **keywords: Unpack[VerifyKeywords]) -> VerifyResult:
     """Check that a bundle, or any folder of TIDL artifacts, is whole and fit for a TDA4VM.
 
     `bits` is the width to insist on; a bundle's default is the one that it was compiled for.
     """
-    if bits not in (None, 8, 16):
-        raise InputError(f"`bits` is {bits!r}.", "Make it 8 or 16.")
-    path = required(override(load_recipe(config), bundle=bundle).bundle, "bundle", "BUNDLE", "bundle")
+    given = Verify.of(bundle=bundle, **keywords)
+    path = given.bundle_path
     later = waiting(path)
     if later and not path.exists():
         path, later = later[0], []
-    artifacts, findings = verify_folder(path, bits)
+    artifacts, findings = verify_folder(path, given.bits)
     findings.notes += [f"A later compile failed a check, and waits in {held}." for held in later]
     offloaded = None if artifacts.nodes is None else {node for part in artifacts.nodes for node in part}
     total = artifacts.metadata.total_nodes if artifacts.metadata else None

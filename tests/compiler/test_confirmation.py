@@ -90,7 +90,8 @@ def test_a_cast_of_class_numbers_to_float_is_planned_where_it_runs(compile_with)
 def test_a_mismatch_waits_beside_the_last_good_bundle_until_it_is_accepted(compile_with):
     good = compile_with(CHAIN)
     assert statuses(good) == dict.fromkeys(("offload", "parameters", "emulator"), "confirmed")
-    assert (good["ok"], good["bug_report"], good["shown"].count("Confirmed:")) == (True, None, 3)
+    assert (good["ok"], good["bug_report"], list(statuses(good).values())) == (True, None, ["confirmed"] * 3)
+    assert "confirm every prediction" in good["shown"]
     assert "no failed check" in edgekit("accept", code=2)["error"]["cause"]
     before = Path("out/manifest.json").read_bytes()
 

@@ -67,5 +67,5 @@ def test_a_disagreement_is_kept_as_a_project_of_one_node(tmp_path, monkeypatch):
 def test_it_needs_tools_and_a_count():
     with pytest.raises(edgekit.EnvironmentFault, match="not found"):
         edgekit.conform(toolchain="none")
-    with pytest.raises(edgekit.InputError, match="--count is 0"):
+    with pytest.raises(edgekit.InputError, match="`count` in the options is 0"):
         edgekit.conform(0)

@@ -114,7 +114,7 @@ def test_a_healthy_bundle_is_not_blamed_on_any_step(deploy):
     )
     assert [step["frames"] for step in result["ladder"]] == [12, 12, 2, 12]
     assert (losers(result), result["layers"]) == ([], [])
-    assert result["shown"].splitlines()[-1].startswith("Verdict: No step")
+    assert result["shown"].splitlines()[-2].startswith("Verdict: No step")
 
 
 def test_layers_are_measured_in_the_users_names_and_units():

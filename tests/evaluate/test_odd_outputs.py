@@ -1,11 +1,13 @@
 """Outputs whose SQNR misleads: broken ones must not pass, and healthy ones must not be blamed."""
 
+import io
+
 import numpy as np
 import onnx
 import pytest
-from rich.console import Console
 
 import edgekit
+from edgekit.cli.terminal import Screen
 from edgekit.cli.terminal.eval import show_outputs
 from edgekit.evaluate import verdict
 from edgekit.evaluate.comparison import Comparison, OutputComparison
@@ -47,8 +49,8 @@ def test_detections_that_all_vanish(evaluate):
 
 def test_an_output_that_was_never_compared_shows_no_figure():
     [output] = compared((-1, 4), [(np.ones((10, 4)), np.ones((9, 4)))]).outputs
-    show_outputs(console := Console(record=True), [OutputResult.of(output)])
-    assert console.export_text().splitlines()[-1].split() == ["y", "-", "-", "no", "values", "to", "compare"]
+    show_outputs(Screen(text := io.StringIO()), [OutputResult.of(output)])
+    assert text.getvalue().splitlines()[-1].split() == ["y", "-", "-", "no", "values", "to", "compare"]
 
 
 @pytest.mark.parametrize(("rows", "is_lost"), [(2, True), (9, False), (30, True)])

@@ -1,12 +1,15 @@
 """What only SSH hosts do: end far processes, jump, and use sudo."""
 
 import shutil
+import socket
 
+import paramiko
 import pytest
 
 from edgekit.boards import connect_board
 from edgekit.errors import EnvironmentFault
 from edgekit.hosts import ConnectionLost, TimedOut
+from edgekit.hosts.ssh_link import Transport
 from tests.support import servers
 from tests.support.links import alive, relay
 
@@ -141,3 +144,17 @@ def test_sudo_without_its_password_fails(board, monkeypatch, given, cause):
         pytest.raises(EnvironmentFault, match=f"(?s){cause}.*EDGEKIT_SUDO_PASSWORD"),
     ):
         host.as_root()
+
+
+def test_nothing_is_sent_on_a_channel_after_its_close():
+    """The guard overrides a private method, so a new paramiko may go round it."""
+    sent = []
+    with socket.socket() as unconnected:
+        transport = Transport(unconnected)
+        transport.packetizer.send_message = lambda message: sent.append(message.asbytes()[0])
+        transport.active = True
+        transport.clear_to_send.set()
+        eof, close = paramiko.common.MSG_CHANNEL_EOF, paramiko.common.MSG_CHANNEL_CLOSE
+        for kind, channel in ((eof, 1), (close, 1), (eof, 1), (eof, 2)):
+            transport._send_user_message(paramiko.Message(bytes([kind]) + channel.to_bytes(4)))
+    assert sent == [eof, close, eof]

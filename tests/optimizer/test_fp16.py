@@ -93,7 +93,7 @@ def test_the_judge_equals_numpy_float16_bit_for_bit(seed):
 
 
 def test_a_runtime_that_hides_rounding_is_refused(monkeypatch):
-    monkeypatch.setattr(rounding, "twin", lambda model: model)
+    monkeypatch.setattr(rounding, "with_rounding", lambda model: model)
     with pytest.raises(edgekit.EnvironmentFault, match="drops casts"):
         rounding._require_rounding.__wrapped__()
 
@@ -200,7 +200,8 @@ def test_block_lists_and_json(tmp_path):
         ({"fp16": True, "block_ops": "relu"}, "Did you mean 'Selu'|'Relu'"),
         ({"fp16": True, "block_nodes": ["nowhere"]}, "no node 'nowhere'"),
         ({"fp16": True, "tolerance": 0.1}, "with --data"),
-        ({"fp16": True, "tolerance": float("nan"), "data": "x.npy"}, "positive"),
+        ({"fp16": True, "tolerance": float("nan"), "data": "x.npy"}, "finite"),
+        ({"fp16": True, "tolerance": -1, "data": "x.npy"}, "positive"),
         ({"fp16_io": True}, "belong to --fp16"),
     ],
 )

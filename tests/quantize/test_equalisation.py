@@ -8,8 +8,8 @@ import pytest
 from edgekit.compiler.preparation import prepare, read_model
 from edgekit.data.frames import Frames
 from edgekit.frontend.source import ModelSource
-from edgekit.quantize import equalise
 from edgekit.quantize import equalise as equalisation
+from edgekit.quantize import equalise_model
 from edgekit.quantize.equalise import multipliers
 from edgekit.quantize.noise import NoiseModel
 from edgekit.quantize.precision import WideRequest
@@ -28,10 +28,10 @@ GAINS = np.geomspace(0.02, 4, 8, dtype="f")[:, None, None, None]
 def equalised(model, folder, sdk="11.2"):
     onnx.save(model, folder / "net.onnx")
     recipe, frames = load_recipe(None), random_frames(model, 6, 0)
-    source = read_model(ModelSource.of(recipe, folder / "net.onnx", None, None), recipe.compile)
+    source = read_model(ModelSource(folder / "net.onnx"), recipe.compile)
     prepared = prepare(source, recipe.compile, frames[:1], {})
     lazy = Frames(list("abcdef"), [frame.copy for frame in frames])
-    return equalise(prepared.model, find_sdk(sdk), prepared.denied, lazy, WideRequest())
+    return equalise_model(prepared.model, find_sdk(sdk), prepared.denied, lazy, WideRequest())
 
 
 def assert_same_results(model, plan, tolerance=2e-5):

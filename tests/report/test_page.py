@@ -43,7 +43,7 @@ def board_that(monkeypatch, tmp_path):
         def on_board(*arguments, **options):
             yield SimpleNamespace(run=infer)
 
-        monkeypatch.setattr(runners, "on_board", on_board)
+        monkeypatch.setattr("edgekit.runners.tidl.on_board", on_board)
         return write_bundle(tmp_path / "bundle", compiled=True)
 
     return install

@@ -76,7 +76,7 @@ def frame(model, index=0):
 
 def rewritten(model, sdk="11.2", rules=None):
     rules = choose_rules((), ()) if rules is None else rules
-    return rewrite(clean(ir.from_proto(model), find_sdk(sdk)), find_sdk(sdk), rules, [frame(model)])
+    return rewrite(clean(ir.from_proto(model), find_sdk(sdk)), find_sdk(sdk), rules, [frame(model)])[:2]
 
 
 def assert_same_results(original, new):

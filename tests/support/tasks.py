@@ -6,7 +6,8 @@ from PIL import Image
 from edgekit.bundle import Manifest
 from edgekit.data.frames import Frames
 from edgekit.evaluate.tasks import open_task
-from edgekit.recipe import EvalSettings, Preprocess, override
+from edgekit.options import override
+from edgekit.recipe import EvalSettings, Preprocess
 from edgekit.tensors import TensorSpec
 
 

@@ -63,6 +63,8 @@ def write_bundle(folder, *, compiled=False, error=0.25, sdk="11.2", net_version=
     frames = np.arange(2 * 48, dtype=np.float32).reshape(2, *SHAPE)
     np.savez(folder / "check/frames.npz", x=frames)
     np.savez(folder / "check/float.npz", y=frames)
+    np.savez(folder / "check/scales.npz")
+    (folder / "check/calibration.json").write_text("{}")
     if compiled:
         write_artifacts(folder / "artifacts")
         if net_version:

@@ -36,7 +36,7 @@ def board_returns(monkeypatch):
         def on_board(*arguments, **options):
             yield SimpleNamespace(run=run)
 
-        monkeypatch.setattr(runners, "on_board", on_board)
+        monkeypatch.setattr("edgekit.runners.tidl.on_board", on_board)
 
     return install
 

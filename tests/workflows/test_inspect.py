@@ -10,7 +10,6 @@ from click.testing import CliRunner
 
 import edgekit
 from edgekit.cli import cli
-from edgekit.compiler.result import offload_of
 from edgekit.frontend.clean import clean
 from edgekit.frontend.onnx_file import fix_shapes, load_model
 from edgekit.graph.nodes import name_of
@@ -94,7 +93,7 @@ def test_compile_names_a_rejected_stride_before_it_calibrates(monkeypatch):
         raise KeyboardInterrupt
 
     between_convs(stride_three)
-    monkeypatch.setattr("edgekit.compiler.quantize", interrupt)
+    monkeypatch.setattr("edgekit.compiler.stages.quantize", interrupt)
     said = words(invoke(*COMPILE).stderr)
     assert "ConvTranspose1" in said
     assert "strides = [3, 3]; allowed: strides [2, 2]" in said
@@ -237,9 +236,9 @@ def test_the_plan_before_rewrites_is_the_partition_that_tis_compiler_made_of_ali
     fix_shapes(model, {})
     model = clean(model, sdk)
     plan, graph = plan_offload(model, sdk, {}), list(model.graph)
-    assert edgekit.inspect(folder / "model.onnx", sdk=sdk.name, skip_rewrite=["all"]).before == offload_of(
-        plan
-    )
+    before = edgekit.inspect(folder / "model.onnx", sdk=sdk.name, skip_rewrite=["all"]).before
+    assert (before.subgraphs, before.mac_share) == (len(plan.subgraphs), plan.share)
+    assert {node.name: node.reason for node in before.cpu_nodes} == plan.denied
     assert len(graph) == int(facts["numGraphNodes"])
     assert [[graph.index(node) for node in nodes] for nodes in plan.subgraphs] == real
     for number, nodes in enumerate(plan.subgraphs):

@@ -107,7 +107,8 @@ def test_the_printed_flags_and_lines_both_work(tmp_path):
     command = ["match", "photo.png", "tensor.npy"]
     first = CliRunner().invoke(cli, command)
     assert first.exit_code == 1
-    flags, *lines = (line for line in first.output.splitlines() if line.startswith("  "))
+    lines = [line for line in first.output.splitlines() if line.startswith("  ")]
+    flags = first.output.splitlines()[-1].partition("Next: compile with ")[2]
     assert CliRunner().invoke(cli, command + shlex.split(flags)).exit_code == 0
     (tmp_path / "edgekit.toml").write_text("\n".join(["[preprocess]", *lines]))
     last = CliRunner().invoke(cli, [*command, "--json"])

@@ -270,5 +270,5 @@ def test_command(compiled, exit_code, faults, tmp_path):
 
 
 def test_the_docs_list_every_code():
-    page = (ROOT / "docs/faults.md").read_text(encoding="utf-8")
+    page = (ROOT / "docs/reference/faults.md").read_text(encoding="utf-8")
     assert set(re.findall(r"^\| `([a-z-]+)`", page, re.MULTILINE)) == set(REMEDIES)

@@ -2,10 +2,9 @@
 
 from collections import Counter
 
-from rich.console import Console
 from rich.filesize import decimal
 
-from edgekit.cli.terminal import labelled, show_warnings
+from edgekit.cli.terminal import GOOD, Screen
 from edgekit.optimizer import OptimizedModel, OptimizeResult
 from edgekit.optimizer.embedding import Embedded
 from edgekit.optimizer.fp16 import Halved
@@ -22,99 +21,94 @@ _REASONS = {
 }
 
 
-def show_optimize(result: OptimizeResult, console: Console) -> None:
+def show_optimize(result: OptimizeResult, screen: Screen) -> None:
     for note in result.notes:
-        console.print(note)
+        screen.line(note)
     for model in result.models:
-        _show_model(console, model)
+        _show_model(screen, model)
     if result.copied:
-        console.print(f"Copied {len(result.copied)} other file(s) to {result.output}.")
+        screen.line(f"Copied {len(result.copied)} other file(s) to {result.output}.")
+    outcome = f"{len(result.models)} model(s), checked against the original, in {result.output}."
+    screen.end("Done:", GOOD, outcome, "`edgekit profile` times a model beside its original.")
 
 
-def _show_model(console: Console, model: OptimizedModel) -> None:
+def _show_model(screen: Screen, model: OptimizedModel) -> None:
     sizes = f"{decimal(model.bytes_before)} to {decimal(model.bytes_after)}"
-    labelled(
-        console, "Wrote", "bold green", f"{model.output} from {model.source}: {sizes}, opset {model.opset}"
-    )
+    screen.labelled("Wrote", GOOD, f"{model.output} from {model.source}: {sizes}, opset {model.opset}")
     if model.fused:
-        show_fused(console, model.fused)
+        show_fused(screen, model.fused)
     check = model.check
-    labelled(
-        console,
+    screen.labelled(
         "Checked:",
         "bold",
         f"on {check.frames} {'random ' * check.random}frame(s) in onnxruntime on this CPU, {check.output} "
         f"changed most, by {check.change:.2g} of its RMS (limit {check.limit:g}).",
     )
     if model.fp16:
-        show_halved(console, model.fp16)
+        show_halved(screen, model.fp16)
     if model.loop:
-        show_loop(console, model.loop)
+        show_loop(screen, model.loop)
     if model.embedded:
-        show_embedded(console, model.embedded)
-    show_warnings(console, model.warnings)
+        show_embedded(screen, model.embedded)
+    screen.warnings(model.warnings)
 
 
-def show_fused(console: Console, fused: Fused) -> None:
+def show_fused(screen: Screen, fused: Fused) -> None:
     kinds = {"attention": fused.attention, "LayerNorm": fused.layer_norm, "Gelu": fused.gelu}
     counts = ", ".join(
         f"{count.fused} {kind}" + (f" ({count.already} came fused)" if count.already else "")
         for kind, count in kinds.items()
     )
     if any(count.fused for count in kinds.values()):
-        labelled(console, "Fused:", "bold", f"{counts}. For onnxruntime on a CPU or GPU, not for TIDL.")
+        screen.labelled("Fused:", "bold", f"{counts}. For onnxruntime on a CPU or GPU, not for TIDL.")
     else:
-        labelled(console, "Fused nothing:", "yellow", f"{counts}.")
-    show_warnings(
-        console,
+        screen.labelled("Fused nothing:", "yellow", f"{counts}.")
+    screen.warnings(
         [f"Fusing {kind} was undone. {count.undone}" for kind, count in kinds.items() if count.undone],
     )
 
 
-def show_halved(console: Console, halved: Halved) -> None:
+def show_halved(screen: Screen, halved: Halved) -> None:
     ends = "fp16" if halved.half_io else "float32"
-    labelled(console, "fp16:", "bold", f"{halved.nodes} node(s), with {ends} inputs and outputs.")
+    screen.labelled("fp16:", "bold", f"{halved.nodes} node(s), with {ends} inputs and outputs.")
     for reason, words in _REASONS.items():
         if kept := Counter(node.op for node in halved.kept if node.reason == reason):
             ops = ", ".join(f"{count} {op}" for op, count in kept.most_common())
-            console.print(f"  Kept in float32 {words}: {ops}.")
+            screen.line(f"  Kept in float32 {words}: {ops}.")
     if halved.clamped:
-        console.print(f"  Brought {len(halved.clamped)} mask or epsilon constant(s) into fp16's range.")
+        screen.line(f"  Brought {len(halved.clamped)} mask or epsilon constant(s) into fp16's range.")
     limit = f" (tolerance {halved.tolerance:g})" if halved.tolerance else ""
-    console.print(
+    screen.line(
         f"  With fp16 rounding simulated, outputs differ by at most {halved.max_abs:.2g}{limit}, "
         f"and by {halved.change:.2g} of their RMS."
     )
 
 
-def show_loop(console: Console, loop: Looped) -> None:
+def show_loop(screen: Screen, loop: Looped) -> None:
     pairs = ", ".join(f"{result} feeds {source}" for source, result in loop.states.items())
     takes = f"a 1-D tensor with each step's {loop.timestep}" if loop.timestep else "their number, as an int64"
-    labelled(console, "Loop:", "bold", f"between steps, {pairs}. The new input {loop.counter} takes {takes}.")
+    screen.labelled("Loop:", "bold", f"between steps, {pairs}. The new input {loop.counter} takes {takes}.")
     if loop.change is not None:
-        console.print(
+        screen.line(
             f"  After {loop.checked_steps} steps it differs from a Python loop over the same step by "
             f"{loop.change:.2g} of its RMS (limit {LIMIT:g})."
         )
 
 
-def show_embedded(console: Console, embedded: Embedded) -> None:
+def show_embedded(screen: Screen, embedded: Embedded) -> None:
     settings = embedded.preprocess
     mean, std = (",".join(f"{value:g}" for value in part) for part in (settings.mean, settings.std))
-    labelled(
-        console,
+    screen.labelled(
         "Embedded:",
         "bold",
         f"{embedded.input} takes the bytes of a PNG or JPEG file as uint8, in place of {embedded.replaces} "
         f"({settings.resize}, {settings.interpolation}, {'BGR' if settings.bgr else 'RGB'}, mean {mean}, "
         f"std {std}).",
     )
-    console.print(
+    screen.line(
         f"  On {embedded.images} {'generated ' * embedded.generated}image(s) it is within "
         f"{embedded.max_levels:g} pixel level(s) of edgekit's preprocessing."
     )
     if embedded.jpeg_mean_levels is not None:
-        console.print(
-            f"  With its own JPEG decoder, the worst mean is {embedded.jpeg_mean_levels:.2f} levels."
-        )
-    console.print("  It loads only with onnxruntime-extensions, which TI's boards lack.")
+        screen.line(f"  With its own JPEG decoder, the worst mean is {embedded.jpeg_mean_levels:.2f} levels.")
+    screen.line("  It loads only with onnxruntime-extensions, which TI's boards lack.")

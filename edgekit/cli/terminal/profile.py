@@ -2,9 +2,7 @@
 
 from collections.abc import Sequence
 
-from rich.console import Console
-
-from edgekit.cli.terminal import show_table, show_warnings
+from edgekit.cli.terminal import GOOD, Screen
 from edgekit.profiling import ModelProfile, ProfileResult
 from edgekit.profiling.gemm import GemmTime
 from edgekit.report import profile as views
@@ -12,19 +10,30 @@ from edgekit.report import profile as views
 _MOST_OPERATORS, _MOST_NODES = 12, 8
 
 
-def show_profile(result: ProfileResult, console: Console) -> None:
-    console.print(f"Measured on {result.machine}, with {views.method(result)}")
+def show_profile(result: ProfileResult, screen: Screen) -> None:
+    screen.line(f"Measured on {result.machine}, with {views.method(result)}")
     if result.models:
-        _latency(result.models, console)
-        _operators(result.models, console)
+        _latency(result.models, screen)
+        _operators(result.models, screen)
     if result.gemm:
-        _gemm(result.gemm, console)
-    show_warnings(console, views.warnings(result.models))
+        _gemm(result.gemm, screen)
+    screen.warnings(views.warnings(result.models))
     for file in result.files:
-        console.print(f"Wrote {file}")
+        screen.line(f"Wrote {file}")
+    timed = (
+        f"{len(result.models)} model run(s) and {len(result.gemm)} Gemm case(s)"
+        if result.gemm
+        else f"{len(result.models)} model run(s)"
+    )
+    screen.end(
+        "Timed",
+        GOOD,
+        f"{timed} on {result.machine}.",
+        "--verbose lists the slowest nodes, and --html FILE plots all.",
+    )
 
 
-def _latency(models: Sequence[ModelProfile], console: Console) -> None:
+def _latency(models: Sequence[ModelProfile], screen: Screen) -> None:
     rows, labels = [], views.labels(models)
     for label, model in zip(labels, models, strict=True):
         time = model.latency
@@ -32,39 +41,39 @@ def _latency(models: Sequence[ModelProfile], console: Console) -> None:
         ratio = time.median_ms / models[0].latency.median_ms
         rows.append([label, *map(_figure, figures), f"{ratio:.2f}x" if ratio >= 0.1 else f"{ratio:.2g}x"])
     header = ["model", "median", "p90", "p95", "p99", "min", "max", "of the first"][: 7 + (len(models) > 1)]
-    console.print("\nLatency in ms", style="bold")
-    show_table(console, header, (row[: len(header)] for row in rows))
+    screen.line("\nLatency in ms", style="bold")
+    screen.table(header, (row[: len(header)] for row in rows))
     for label, model in zip(labels, models, strict=True):
-        console.print(
+        screen.line(
             f"{label}: {views.short(model.provider)} provider, {model.measured_on}; {views.inputs(model)}."
         )
         if split := model.latency.split:
-            console.print(
+            screen.line(
                 f"  Accelerator {_figure(split.accelerator_ms)} ms, copies {_figure(split.copies_ms)} ms, "
                 f"Arm {_figure(split.arm_ms)} ms."
             )
 
 
-def _operators(models: Sequence[ModelProfile], console: Console) -> None:
+def _operators(models: Sequence[ModelProfile], screen: Screen) -> None:
     labels, table = views.labels(models), views.by_operator(models)
-    console.print("\nMilliseconds by operator type, from separate runs with the profiler on", style="bold")
+    screen.line("\nMilliseconds by operator type, from separate runs with the profiler on", style="bold")
     rows = [
         [op, *(f"{t.ms:8.3f} {t.share:4.0%} in {t.nodes}" if t else "" for t in totals)]
         for op, totals in table.items()
     ]
-    show_table(console, ["type", *labels], rows[:_MOST_OPERATORS])
+    screen.table(["type", *labels], rows[:_MOST_OPERATORS])
     if len(rows) > _MOST_OPERATORS:
-        console.print(f"  and {len(rows) - _MOST_OPERATORS} more; --html, --xlsx, --csv and --json list all")
-    for label, model in zip(labels, models, strict=True):
-        console.print(f"\nSlowest of the {len(model.nodes)} node(s) of {label}", style="bold")
+        screen.line(f"  and {len(rows) - _MOST_OPERATORS} more; --html, --xlsx, --csv and --json list all")
+    for label, model in zip(labels, models, strict=True) if screen.verbose else ():
+        screen.line(f"\nSlowest of the {len(model.nodes)} node(s) of {label}", style="bold")
         rows = [
             [f"{n.ms:.3f}", f"{n.share:.0%}", n.op, f"{n.inside} > {n.name}" if n.inside else n.name]
             for n in model.nodes[:_MOST_NODES]
         ]
-        show_table(console, ["ms", "share", "type", "node"], rows)
+        screen.table(["ms", "share", "type", "node"], rows)
 
 
-def _gemm(gemm: Sequence[GemmTime], console: Console) -> None:
+def _gemm(gemm: Sequence[GemmTime], screen: Screen) -> None:
     rows = [
         [
             views.short(g.provider),
@@ -77,14 +86,14 @@ def _gemm(gemm: Sequence[GemmTime], console: Console) -> None:
         if g.latency
     ]
     if rows:
-        console.print("\nGemm", style="bold")
-        show_table(console, ["provider", "type", "MxNxK", "median ms", "p90 ms", "GFLOP/s", "kernel"], rows)
+        screen.line("\nGemm", style="bold")
+        screen.table(["provider", "type", "MxNxK", "median ms", "p90 ms", "GFLOP/s", "kernel"], rows)
     for status, reason in views.caveats(gemm).items():
-        console.print(f"{status}: {reason}.")
+        screen.line(f"{status}: {reason}.")
     if missing := views.unsupported(gemm):
-        console.print("\nUnsupported", style="bold")
+        screen.line("\nUnsupported", style="bold")
         rows = [[provider, kind, ", ".join(sizes), why] for (provider, kind, why), sizes in missing.items()]
-        show_table(console, ["provider", "type", "MxNxK", "reason"], rows)
+        screen.table(["provider", "type", "MxNxK", "reason"], rows)
 
 
 def _figure(value: float) -> str:

@@ -19,7 +19,7 @@ from edgekit.optimizer.fp16.operands import known_operators
 from edgekit.optimizer.fp16.rounding import Errors, Switchboard, errors, rounding_session
 from edgekit.optimizer.fp16.search import culprits
 from edgekit.optimizer.running import Reference, session_of
-from edgekit.progress import announce, progress
+from edgekit.progress import log, progress
 from edgekit.tensors import Feed
 
 MOST_CHANGE = 0.05  # of an output's RMS, without a tolerance; sound conversions give about 0.002
@@ -174,7 +174,7 @@ class _Trials:
             error = partial(self._error, hard_frames)
             if len(hard_frames) == 1:
                 first = max(scores)
-                announce(f"fp16 gives {self._worded(first)}; searching for nodes to keep in float32.")
+                log.warning(f"fp16 gives {self._worded(first)}; searching for nodes to keep in float32.")
             kept = set(halved)
             if error(frozenset()) <= self._limit:
                 groups = [[name for name in halved if (name in layers) == wanted] for wanted in (False, True)]

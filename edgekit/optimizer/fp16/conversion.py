@@ -6,7 +6,7 @@ import numpy as np
 import onnx_ir as ir
 from onnx_ir.passes import common as passes
 
-from edgekit.graph.editor import Names, cast, define, replace_output, values_of
+from edgekit.graph.editor import Editor, cast, define, replace_output, values_of
 from edgekit.graph.nodes import name_of
 from edgekit.optimizer.fp16.operands import FLOAT, HALF, TAKE_EITHER, annotate, is_float, retype, switchable
 
@@ -21,10 +21,10 @@ def prepared(model: ir.Model) -> ir.Model:
     passes.RemoveInitializersFromInputsPass()(model)
     passes.LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0)(model)
     passes.TopologicalSortPass()(model)
-    names, seen = Names(model), set()
+    editor, seen = Editor(model), set()
     for node in model.graph.all_nodes():
         if not node.name or node.name in seen:
-            node.name = names.fresh(node.name or node.op_type)
+            node.name = editor.fresh(node.name or node.op_type)
         seen.add(node.name)
     annotate(model.graph, model.opset_imports)
     return model
@@ -55,9 +55,9 @@ class Converter:
         if self._half_io:
             for value in filter(is_float, model.graph.inputs):
                 retype(value, HALF)
-        names = Names(model)
+        editor = Editor(model)
         for graph, value in floats:
-            self._serve(graph, value, wanted, names, half_output=self._half_io and graph is model.graph)
+            self._serve(graph, value, wanted, editor, half_output=self._half_io and graph is model.graph)
         return model
 
     def _serve(
@@ -65,7 +65,7 @@ class Converter:
         graph: ir.Graph,
         value: ir.Value,
         wanted: set[tuple[ir.Node, int]],
-        names: Names,
+        editor: Editor,
         *,
         half_output: bool,
     ) -> None:
@@ -81,7 +81,7 @@ class Converter:
             value.const_value = self._round(stored)
             retype(value, HALF)
             return
-        other_name = names.fresh(f"{name}_{'fp32' if is_half else 'fp16'}")
+        other_name = editor.fresh(f"{name}_{'fp32' if is_half else 'fp16'}")
         if stored is not None and stored.size <= _SMALL:
             other = ir.Value(name=other_name, const_value=ir.tensor(self._round(stored).numpy()))
             other.type, other.shape = ir.TensorType(HALF), value.shape
@@ -93,7 +93,7 @@ class Converter:
         for reader, index in readers:
             reader.replace_input_with(index, other)
         if leaves:
-            value.name, other.name = names.fresh(f"{name}_{'fp16' if is_half else 'fp32'}"), name
+            value.name, other.name = editor.fresh(f"{name}_{'fp16' if is_half else 'fp32'}"), name
             replace_output(graph, value, other)
 
     def _round(self, tensor: ir.TensorProtocol) -> ir.TensorProtocol:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from edgekit.graph.editor import Names, define, values_of
+from edgekit.graph.editor import Editor, define, values_of
 from edgekit.graph.nodes import RESHAPES, data, name_of, op_of, parameter, subgraphs_of, variables
 from edgekit.optimizer.fp16.operands import FLOAT, TAKE_EITHER, is_float
 from edgekit.optimizer.running import session_of
@@ -196,7 +196,7 @@ def _values(model: ir.Model) -> list[ir.Value]:
 
 class _Probes:
     def __init__(self, model: ir.Model) -> None:
-        self._names = Names(model)
+        self._editor = Editor(model)
 
     def of(self, graph: ir.Graph) -> dict[ir.Value, ir.Value]:
         """For each value in or below `graph`, a scalar in `graph` that holds its peak."""
@@ -215,7 +215,7 @@ class _Probes:
                     other.outputs.append(probe if other is body else self._zero(other))
                 node.resize_outputs(len(node.outputs) + 1)
                 lifted[value] = node.outputs[-1]
-                lifted[value].name = self._names.fresh(f"{value.name}_lifted")
+                lifted[value].name = self._editor.fresh(f"{value.name}_lifted")
         return lifted
 
     def _peak(self, graph: ir.Graph, value: ir.Value) -> ir.Value:
@@ -231,5 +231,5 @@ class _Probes:
         return node.outputs[0]
 
     def _node(self, op: str, inputs: list[ir.Value], stem: str, **attributes: Any) -> ir.Node:
-        result = ir.Value(name=self._names.fresh(stem), type=ir.TensorType(FLOAT))
+        result = ir.Value(name=self._editor.fresh(stem), type=ir.TensorType(FLOAT))
         return ir.node(op, inputs, attributes, outputs=[result], name=result.name)

@@ -13,7 +13,7 @@ import numpy as np
 import onnx_ir as ir
 
 from edgekit.errors import EnvironmentFault, InputError
-from edgekit.graph.editor import Names, cast, replace_output
+from edgekit.graph.editor import Editor, cast, replace_output
 from edgekit.graph.nodes import data, name_of, op_of
 from edgekit.graph.session import Session, largest_change
 from edgekit.metrics import Difference
@@ -34,27 +34,27 @@ def rounding_session(model: ir.Model) -> Session:
 def with_rounding(model: ir.Model) -> ir.Model:
     model = model.clone()
     annotate(model.graph, model.opset_imports)
-    names = Names(model)
+    editor = Editor(model)
     for graph in list(model.graphs()):
         for node in list(graph):
             operands = switchable(node, model.opset_imports, HALF)
             if operands is not None and op_of(node) != "Cast" and not is_lookup(node):
-                _widen(graph, node, operands, names)
+                _widen(graph, node, operands, editor)
     return model
 
 
-def _widen(graph: ir.Graph, node: ir.Node, operands: Operands, names: Names) -> None:
+def _widen(graph: ir.Graph, node: ir.Node, operands: Operands, editor: Editor) -> None:
     for index in sorted(operands.inputs):
-        up = cast(data(node, index), FLOAT, names.fresh(f"{name_of(node)}_in{index}"))
+        up = cast(data(node, index), FLOAT, editor.fresh(f"{name_of(node)}_in{index}"))
         graph.insert_before(node, up)
         node.replace_input_with(index, up.outputs[0])
     for value in (node.outputs[index] for index in sorted(operands.outputs)):
         if not (name := value.name):
             continue
         readers = list(value.uses())
-        value.name = names.fresh(f"{name}_unrounded")
+        value.name = editor.fresh(f"{name}_unrounded")
         retype(value, FLOAT)
-        down = cast(value, HALF, names.fresh(f"{name}_rounded"))
+        down = cast(value, HALF, editor.fresh(f"{name}_rounded"))
         down.outputs[0].name = name
         graph.insert_after(node, down)
         for reader, index in readers:
@@ -104,10 +104,10 @@ class Switchboard:
 
     def __init__(self, model: ir.Model, operands: Mapping[str, Operands]) -> None:
         """`model` is used up."""
-        self._names, self._switches = Names(model), {}
+        self._editor, self._switches = Editor(model), {}
         for graph in list(model.graphs()):
             for node in [node for node in graph if node.name in operands]:
-                switch = ir.val(self._names.fresh(f"{node.name}_in_fp16"), ir.DataType.BOOL, [])
+                switch = ir.val(self._editor.fresh(f"{node.name}_in_fp16"), ir.DataType.BOOL, [])
                 model.graph.inputs.append(switch)
                 self._switches[name_of(node)] = name_of(switch)
                 self._wire(graph, node, operands[name_of(node)], switch)
@@ -134,7 +134,7 @@ class Switchboard:
             replace_output(graph, value, gated)
 
     def _gate(self, switch: ir.Value, values: list[ir.Value]) -> ir.Node:
-        fresh = self._names.fresh
+        fresh = self._editor.fresh
         down = [cast(value, HALF, fresh(f"{value.name}_down")) for value in values]
         up = [cast(node.outputs[0], FLOAT, fresh(f"{node.name}_up")) for node in down]
         same = [cast(value, FLOAT, fresh(f"{value.name}_same")) for value in values]

@@ -55,7 +55,7 @@ def write_page(result: EvalResult, evidence: Evidence, bundle: Bundle, path: Pat
     tensors = {spec.name for spec in (*manifest.inputs, *manifest.outputs)}
     tensors |= {layer.tensor for layer in result.layers}
     on_arm: dict[str, list[CpuNode]] = defaultdict(list)
-    for node in manifest.offload.cpu_nodes if manifest.offload else ():
+    for node in manifest.offload.cpu_nodes:
         on_arm[node.reason].append(node)
     values = {
         "result": result,

@@ -52,7 +52,7 @@ def _check_bundle(bundle: Bundle, bits: int | None, findings: Findings) -> Artif
     if added := [name for name in found if name not in manifest.files]:
         findings.fault("leftover-files", f"This compile did not write {', '.join(added)}.")
     artifacts = check_artifacts(
-        folder, findings, bits=bits or manifest.bits, sdk=manifest.sdk_tag or manifest.sdk, onnx_route=True
+        folder, findings, bits=bits or manifest.bits, sdk=manifest.tools, onnx_route=True
     )
     if (bundle.path / MODEL).is_file():
         check_model(bundle.path / MODEL, artifacts, findings)

@@ -2,10 +2,10 @@ import io
 
 import numpy as np
 import pytest
-from rich.console import Console
 from scipy.stats import binomtest
 from sklearn.metrics import recall_score, top_k_accuracy_score
 
+from edgekit.cli.terminal import Screen
 from edgekit.cli.terminal.eval import show_task
 from edgekit.errors import InputError
 from tests.support.tasks import feeds, scored, task_on
@@ -107,5 +107,5 @@ def test_settings_that_cannot_work_are_refused(task, options, message):
 def test_the_terminal_shows_both_models_and_the_names(tmp_path):
     labels, classes = column(tmp_path / "y.txt", "aaab"), column(tmp_path / "names.txt", "ab")
     score = scored(right_on(3, 4), right_on(2, 4), "classify", labels=labels, classes=classes)
-    show_task(Console(file=(text := io.StringIO()), width=160), score)
+    show_task(Screen(text := io.StringIO(), verbose=True), score)
     assert "class a 100.00% 66.67% 33.33%" in " ".join(text.getvalue().split())

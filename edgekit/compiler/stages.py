@@ -1,0 +1,271 @@
+"""What each stage of `compile` does to the folder that it fills."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass, replace
+from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
+
+import onnx_ir as ir
+
+from edgekit import bundle
+from edgekit.bundle import CHECK_FRAMES, CHECK_RESULTS, Bundle, Manifest
+from edgekit.bundle.atomic import hash_files
+from edgekit.compiler.application import write_application, write_params
+from edgekit.compiler.preparation import (
+    Prepared,
+    UserModel,
+    announce_refused_layers,
+    prepare,
+    require_listable_ends,
+    require_share,
+)
+from edgekit.compiler.result import ExpectedError
+from edgekit.data.arrays import write_npz
+from edgekit.data.frames import Frames, open_frames
+from edgekit.errors import CheckFailed
+from edgekit.evaluate import verdict
+from edgekit.evaluate.comparison import Comparison
+from edgekit.evaluate.fingerprints import Colours, Fingerprints
+from edgekit.evaluate.results import OutputResult
+from edgekit.frontend.onnx_file import load_model
+from edgekit.graph.nodes import name_of, spec_of
+from edgekit.progress import log, tracked
+from edgekit.quantize import Quantized, hand_over, quantize
+from edgekit.quantize.frames import Selection, select
+from edgekit.quantize.precision import WideRequest
+from edgekit.recipe import Recipe
+from edgekit.runners import float_runner, on_simulator
+from edgekit.targets import Sdk, find_sdk
+from edgekit.tensors import Feed, PixelAdapter
+from edgekit.tidl import options as keys
+from edgekit.tidl.artifacts.verification import verify_folder
+from edgekit.tidl.model_file import save, save_for_tidl, steadied
+from edgekit.tidl.offload.meta_arch import MetaArch
+from edgekit.tidl.offload.plan import Plan, capacity_warnings, denied_types, denies_by_name
+from edgekit.tidl.options import UserOptions
+from edgekit.tidl.simulate import prediction
+from edgekit.tidl.simulate.importer import Imported, import_model
+from edgekit.toolchain import Toolchain
+from edgekit.toolchain.compiling import compile_with
+
+_CHECK_FRAMES = 4
+_TYPICAL_FRAMES = 8
+_SEEN_FRAMES = 16
+
+
+@dataclass(frozen=True)
+class Job:
+    """What was asked for, checked before any long work."""
+
+    recipe: Recipe
+    folder: Path
+    tools: Toolchain | None
+    sdk: Sdk
+    wide: WideRequest
+    tidl_options: UserOptions
+
+    @classmethod
+    def of(cls, recipe: Recipe, folder: Path, tools: Toolchain | None) -> "Job":
+        settings, sdk = recipe.compile, find_sdk(recipe.compile.sdk)
+        return cls(
+            recipe, folder, tools, sdk, WideRequest.of(settings), UserOptions.of(settings.tidl_options, sdk)
+        )
+
+
+@dataclass(frozen=True)
+class Calibration:
+    path: Path
+    frames: Frames
+    selection: Selection
+    adapters: dict[str, PixelAdapter]
+
+
+@dataclass(frozen=True)
+class Handed:
+    """The quantized model, as TIDL gets it."""
+
+    quantized: Quantized
+    plan: Plan
+    manifest: Manifest
+    frames: Sequence[Feed]
+    own_options: dict[str, str]  # without the user's
+
+
+@dataclass(frozen=True)
+class Predicted:
+    manifest: Manifest
+    imported: Imported
+    expected: ExpectedError
+    warnings: list[str]
+
+
+def read_frames(job: Job, source: UserModel, path: Path) -> Calibration:
+    frames = open_frames(path, source.inputs, job.recipe.preprocess)
+    seen = Fingerprints(Colours.of(source.inputs, frames.adapters))
+    selection = select(frames.mapped(seen.note), frames.names, are_images=bool(frames.adapters))
+    seen.write(job.folder)
+    # An input that is also an output has to keep its type.
+    outputs = set(map(name_of, source.model.graph.outputs))
+    adapters = {name: adapter for name, adapter in frames.adapters.items() if name not in outputs}
+    return Calibration(path, frames, selection, adapters)
+
+
+def prepare_graph(job: Job, source: UserModel, calibration: Calibration) -> Prepared:
+    frames, selection = calibration.frames, calibration.selection
+    typical = frames.picked(selection.spaced(_TYPICAL_FRAMES))
+    save(ir.to_proto(source.model), job.folder / bundle.FLOAT)
+    return prepare(source, job.recipe.compile, [frames[selection.peaks[0]]], calibration.adapters, typical)
+
+
+def check_plan(job: Job, prepared: Prepared) -> None:
+    plan = prepared.plan(job.sdk)
+    require_share(plan, job.recipe.compile.min_offload)
+    require_listable_ends(plan)
+    announce_refused_layers(prepared.model, job.sdk)
+
+
+def quantize_graph(job: Job, source: UserModel, prepared: Prepared, calibration: Calibration) -> Handed:
+    """Changes `prepared.model`, and writes it."""
+    settings, sdk, model = job.recipe.compile, job.sdk, prepared.model
+    manifest = _manifest(job, source, prepared, calibration)
+    feeds = calibration.frames.mapped(manifest.board_feed)
+    method = quantize if settings.method == "static" else hand_over
+    done = method(model, sdk, prepared.denied, feeds, calibration.selection, job.wide)
+    plan = prepared.plan(sdk)
+    lists = {
+        keys.DENY_LIST: plan.denied if denies_by_name(sdk) else (),
+        keys.DENIED_TYPES: denied_types(model, sdk, prepared.denied),
+        keys.WIDE_OUTPUTS: done.widening.outputs,
+        keys.WIDE_WEIGHTS: done.widening.weights,
+    }
+    options = keys.compile_options(
+        settings.method, settings.bits, len(done.handed), lists, converts_inputs=done.converts_inputs
+    )
+    write_npz(
+        job.folder / bundle.SCALES, [{name: scales.astype("f4") for name, scales in done.scales.items()}]
+    )
+    save_for_tidl(steadied(model, is_whole=not plan.on_arm), job.folder / bundle.MODEL)
+    if source.meta:
+        options |= source.meta.options
+        (job.folder / bundle.PROTOTXT).write_bytes(source.meta.text.encode())
+    manifest = replace(manifest, options=job.tidl_options.over(options), offload=prepared.offload(plan))
+    return Handed(done, plan, manifest, feeds.picked(done.handed), options)
+
+
+def predict(job: Job, meta: MetaArch | None, handed: Handed, calibration: Calibration) -> Predicted:
+    """Write sim.onnx from the very file that TIDL gets, and measure it."""
+    manifest, model, sdk = (
+        handed.manifest,
+        load_model(job.folder / bundle.MODEL),
+        find_sdk(handed.manifest.sdk),
+    )
+    options = meta.simulated(model, manifest.options) if meta else manifest.options
+    imported = import_model(model, options, handed.frames, sdk, handed.quantized.ranges)
+    plan = meta.offload(model, sdk, imported.plan) if meta else imported.plan
+    decoded = meta.approximations(model) if meta else {}
+    save(prediction.simulation(imported, manifest.adapters), job.folder / bundle.SIM)
+    approximate, doubts = (
+        prediction.approximations(imported, manifest.options) | decoded,
+        list(_doubts(manifest, imported)),
+    )
+    if unsimulated := job.tidl_options.unsimulated(handed.own_options):
+        approximate["*"] = unsimulated
+        doubts.append(f"{unsimulated}.")
+    manifest = replace(
+        manifest,
+        subgraphs=tuple(tuple(map(name_of, nodes)) for nodes in plan.subgraphs),
+        approximate=approximate,
+        tolerances=prediction.tolerances(imported, manifest.options),
+        inferred_rules=prediction.inferred_rules(imported),
+    )
+    expected, found = _expected_error(Bundle(job.folder, manifest), calibration)
+    return Predicted(
+        manifest, imported, expected, [*doubts, *verdict.broken_outputs(found), *verdict.cautions(found)]
+    )
+
+
+def run_compiler(job: Job, tools: Toolchain, handed: Handed, predicted: Predicted) -> None:
+    for warning in capacity_warnings(handed.plan, job.sdk):  # now too: a failed compile has no result
+        log.warning(warning)
+    options, pins = predicted.manifest.options, predicted.imported.pins
+    compile_with(tools, job.folder, handed.frames, options, pins, job.recipe.compile.timeout)
+
+
+def finish_bundle(manifest: Manifest, folder: Path) -> None:
+    write_params(manifest, folder)
+    write_application(manifest, folder)
+    replace(manifest, files=hash_files(folder)).write(folder)
+    if manifest.compiled and (faults := verify_folder(folder)[1].faults):
+        raise CheckFailed(
+            f"TI's compiler ended normally, but its result is unusable ({faults[0].code}): "
+            f"{faults[0].message}",
+            faults[0].remedy,
+        )
+
+
+def _manifest(job: Job, source: UserModel, prepared: Prepared, calibration: Calibration) -> Manifest:
+    recipe, sdk, tools = job.recipe, job.sdk, job.tools
+    inputs = {"model": source.file_name, "calib": calibration.path.name, "frames": len(calibration.frames)}
+    return Manifest(
+        name=source.name,
+        method=recipe.compile.method,
+        sdk=sdk.name,
+        sdk_tag=sdk.tools_tag if sdk.is_exact else None,
+        compiled=tools is not None,
+        bits=recipe.compile.bits,
+        inputs=source.inputs,
+        outputs=tuple(map(spec_of, prepared.model.graph.outputs)),
+        preprocess=recipe.preprocess,
+        adapters=calibration.adapters,
+        recipe=inputs | _portable(recipe),
+        versions=_versions() | (tools.versions if tools else {}),
+    )
+
+
+def _doubts(manifest: Manifest, imported: Imported) -> Iterator[str]:
+    if manifest.method == "tidl":
+        yield (
+            "sim.onnx follows TIDL's own calibration as read in TI's source. It is approximate, because "
+            "each pass builds on the last, and one rounding can halve a scale."
+        )
+    elif changed := prediction.changed_parameters(imported):
+        yield f"TIDL will round the parameters of {', '.join(changed[:5])} again. sim.onnx includes that."
+
+
+def _expected_error(new: Bundle, calibration: Calibration) -> tuple[ExpectedError, Comparison]:
+    """The simulator against float. The first frames stay in the bundle, as its check frames."""
+    manifest, selection = new.manifest, calibration.selection
+    # TIDL's calibration saw every frame, and clips the strongest: the few held back would hide that.
+    held_back = bool(selection.held) and manifest.method == "static"
+    frames = calibration.frames.picked(selection.held if held_back else selection.handed(_SEEN_FRAMES))
+    found, reference, kept = Comparison.of(manifest), float_runner(new), list[tuple[Feed, Feed]]()
+    with on_simulator(new) as simulator:
+        for frame in tracked(frames, "Evaluating", len(frames)):
+            expected = reference.run(frame).outputs
+            found.check_frame(manifest, frame, expected)
+            run = simulator.run(frame)
+            found.add(expected, run.outputs)
+            found.seconds.append(run.seconds)
+            kept = [*kept, (frame, expected)][:_CHECK_FRAMES]
+    fixed_size = [spec.name for spec in manifest.outputs if -1 not in spec.shape]
+    write_npz(new.path / CHECK_FRAMES, [frame for frame, _ in kept])
+    write_npz(new.path / CHECK_RESULTS, [{name: results[name] for name in fixed_size} for _, results in kept])
+    outputs = tuple(map(OutputResult.of, found.outputs))
+    return ExpectedError(frames=len(frames), held_back=held_back, mad=found.total.mad, outputs=outputs), found
+
+
+def _portable(recipe: Recipe) -> dict[str, object]:
+    """The settings that shape the bundle, without those that belong to this machine."""
+    prototxt = recipe.compile.prototxt
+    settings = asdict(recipe.compile) | {"prototxt": prototxt and prototxt.name}
+    return {key: value for key, value in settings.items() if not key.startswith(("toolchain", "timeout"))}
+
+
+def _versions() -> dict[str, str]:
+    found = {}
+    for name in ("edgekit", "numpy", "onnx", "onnxruntime"):
+        try:
+            found[name] = version(name)
+        except PackageNotFoundError:
+            found[name] = "unknown"
+    return found
