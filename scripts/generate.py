@@ -11,7 +11,7 @@ from typing import Any, Literal, get_args, get_origin
 from edgekit.cli.flags import shown_default
 from edgekit.commands import COMMANDS
 from edgekit.options import Option, Table, options_of
-from edgekit.recipe import Recipe
+from edgekit.recipe import BoardSettings, Recipe
 from edgekit.rewrite.rules import RULES
 from edgekit.targets import SDKS
 from edgekit.tidl.offload.operators import FIRST, LAST, OPERATORS, Limit, Release
@@ -58,35 +58,37 @@ def choices(option: Option) -> str:
     return "|".join(map(str, get_args(option.kind))) if get_origin(option.kind) is Literal else ""
 
 
+def usage(option: Option) -> str:
+    return " ".join([", ".join(option.flags), choices(option) or option.metavar]).strip()
+
+
 def commands() -> str:
     page = ""
     for name, command in COMMANDS.items():
-        rows = []
+        rows, keys = [], command.overridden()
         for key, option in command.options().items():
-            flag = " ".join([", ".join(option.flags), choices(option) or option.metavar]).strip()
-            flag = option.metavar if key in command.ARGUMENTS else "" if option.kind is Any else flag
-            home = f"[{command.overridden()[key][0]}]" if key in command.overridden() else ""
-            rows.append((flag and f"`{flag}`", f"`{key}`", home, shown_default(option), option.help))
-        page += table(
-            name, ("Flag", "Keyword", "Key under", "Default", "Meaning"), rows, cleandoc(command.__doc__)
+            flag = option.metavar if key in command.ARGUMENTS else "" if option.kind is Any else usage(option)
+            if key not in keys:
+                rows.append((flag and f"`{flag}`", f"`{key}`", shown_default(option), option.help))
+        page += table(name, ("Flag", "Keyword", "Default", "Meaning"), rows, cleandoc(command.__doc__))
+        named = (
+            f"`{key}`" if key else f"all under `[{part}]`"
+            for part, _, key in (k.partition(".") for k in command.KEYS)
         )
+        if keys:
+            page += f"\nIt also takes these [settings](settings.md): {', '.join(named)}.\n"
     return page
 
 
 def settings() -> str:
     page = ""
     for kind in (Recipe, *(kind for kind in Table.__subclasses__() if kind is not Recipe)):
+        heads = ("Key", "Default", "Meaning", *(() if kind in (Recipe, BoardSettings) else ["Flag"]))
         rows = [
-            (
-                f"`{key}`",
-                shown_default(option),
-                option.help + (choices(option) and f" One of `{choices(option)}`."),
-            )
+            (f"`{key}`", shown_default(option), option.help, f"`{usage(option)}`")[: len(heads)]
             for key, option in options_of(kind).items()
         ]
-        page += table(
-            kind.PLACE[0].upper() + kind.PLACE[1:], ("Key", "Default", "Meaning"), rows, kind.__doc__
-        )
+        page += table(kind.PLACE[0].upper() + kind.PLACE[1:], heads, rows, kind.__doc__)
     return page
 
 

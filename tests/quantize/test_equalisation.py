@@ -119,7 +119,7 @@ def test_uneven_channels_cost_next_to_nothing(tmp_path, monkeypatch):
     frames, unseen = random_frames(chain(), 12, 0), random_frames(chain(), 8, 1)
     assert sqnr_db(run(chain(), unseen), run(uneven_chain(), unseen)) > 100
     even, uneven = (compiled(tmp_path, model, frames).sqnr_db(unseen) for model in (chain(), uneven_chain()))
-    monkeypatch.setattr(equalisation, "minimise", lambda noise, *_: np.zeros(noise.count))
+    monkeypatch.setattr("edgekit.quantize.minimise", lambda noise, *_: np.zeros(noise.count))
     assert uneven > even - 3
     assert uneven > compiled(tmp_path, uneven_chain(), frames).sqnr_db(unseen) + 15
 
