@@ -84,7 +84,8 @@ class OnBundle(Command):
 
     @property
     def bundle_path(self) -> Path:
-        return required(self.bundle or self.recipe.bundle, "bundle", "BUNDLE", "bundle")
+        stored = self.recipe.bundle  # read even if unused, so that a faulty file is never passed over
+        return required(self.bundle or stored, "bundle", "BUNDLE", "bundle")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,6 +1,7 @@
 """Builds a bundle, a folder or a file beside its destination and swaps it in whole."""
 
 import ctypes
+import hashlib
 import os
 import re
 import secrets
@@ -70,7 +71,7 @@ def staged_file(
 
 @contextmanager
 def _workspace(destination: Path) -> Iterator[Path]:
-    workspace = destination.parent / f".{destination.name}.edgekit-{secrets.token_hex(4)}"
+    workspace = destination.parent / (_prefix(destination) + secrets.token_hex(4))
     try:
         (workspace / _NEW).mkdir(parents=True)
     except OSError as error:
@@ -82,6 +83,12 @@ def _workspace(destination: Path) -> Iterator[Path]:
             yield workspace
     finally:
         _discard(workspace, destination)
+
+
+def _prefix(destination: Path) -> str:
+    """Of its workspaces' names, which must fit in 255 bytes too."""
+    name = os.fsencode(destination.name)
+    return f".{destination.name if len(name) < 200 else hashlib.sha256(name).hexdigest()}.edgekit-"
 
 
 def hash_files(folder: Path) -> dict[str, str]:
@@ -146,7 +153,7 @@ def _require_bundle(destination: Path) -> None:
 
 
 def _clear_leftovers(destination: Path) -> None:
-    name = re.compile(re.escape(f".{destination.name}.edgekit-") + "[0-9a-f]{8}")
+    name = re.compile(re.escape(_prefix(destination)) + "[0-9a-f]{8}")
     for workspace in destination.parent.glob(".*.edgekit-*"):
         if name.fullmatch(workspace.name):
             with suppress(OSError):  # a timeout among them: that run is still going

@@ -61,8 +61,9 @@ def _collection(
     except ValueError:
         whole = ", in whole numbers" if int in (kinds[0], *get_args(kinds[1])) else ""
         raise click.BadParameter(f"write it as {option.metavar}{whole}") from None
-    names = [name.strip() for text in texts for name in text.split(",")] if option.has_commas else texts
-    return list(filter(None, names)) or None
+    if not option.has_commas:
+        return texts or None
+    return [name.strip() for text in texts for name in text.split(",") if name.strip()] or None
 
 
 def _pair(kind: Any, text: str) -> tuple[str, object]:

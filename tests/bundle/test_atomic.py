@@ -5,7 +5,7 @@ import pytest
 
 from edgekit import InputError
 from edgekit.bundle import atomic
-from edgekit.bundle.atomic import hash_files, staged
+from edgekit.bundle.atomic import hash_files, staged, staged_file
 from tests.support.tidl_files import write_bundle
 
 KILLED_RUN = """
@@ -88,3 +88,9 @@ def test_a_file_added_during_the_build_is_kept(bundle):
     with pytest.raises(InputError, match="model/notes"), staged(bundle):
         (bundle / "model/notes").write_text("mine")
     assert (bundle / "model/notes").read_text() == "mine"
+
+
+def test_a_file_of_the_longest_name_is_written(tmp_path):
+    with staged_file(path := tmp_path / ("é" * 127)) as draft:
+        draft.write_text("new")
+    assert (list(tmp_path.iterdir()), path.read_text()) == ([path], "new")

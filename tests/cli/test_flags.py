@@ -69,3 +69,15 @@ def test_python_refuses_an_unknown_keyword_and_checks_the_others():
     with pytest.raises(edgekit.InputError, match="a share from 0 to 1"):
         edgekit.compile(max_16bit=2)
     assert Compile.of(std=255).recipe.preprocess.std == (255.0,)
+
+
+@pytest.mark.parametrize(
+    "line", ["verify x", "accept x", "pack x -o x.zip", "eval x", "deploy x", "inspect x"]
+)
+def test_a_missing_settings_file_is_an_error_even_if_the_flags_would_do(line):
+    result = CliRunner().invoke(cli, [*line.split(), "--config", "absent.toml"])
+    assert (result.exit_code, "Cannot read absent.toml" in result.stderr) == (2, True)
+
+
+def test_an_empty_name_is_passed_on_to_be_refused():
+    assert parsed("compile", ["--cut="]).recipe.compile.cut == ("",)

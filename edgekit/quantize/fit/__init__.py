@@ -1,6 +1,6 @@
 """Fitting a network layer by layer, each on the quantized outputs of those before it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -8,9 +8,9 @@ import numpy as np
 
 from edgekit.graph.editor import Editor
 from edgekit.graph.nodes import op_of
-from edgekit.graph.session import in_parallel
 from edgekit.progress import tracked
-from edgekit.quantize.channels import by_channel, channel_count, has_weights
+from edgekit.quantize.channels import channel_count, has_weights
+from edgekit.quantize.fit.ranges import choose_pin, covering, table_range
 from edgekit.quantize.fit.weights import Goal, WeightFitter, round_multipliers
 from edgekit.quantize.handoff import store
 from edgekit.quantize.propagation import Propagation
@@ -19,20 +19,14 @@ from edgekit.shell import quoted
 from edgekit.tensors import Array
 from edgekit.tidl.layers import Kind, Layer
 from edgekit.tidl.simulate.arithmetic import (
-    FAINTEST,
     Extremes,
     Format,
     Precision,
     is_calibrated,
     is_signed,
-    power_above,
 )
 from edgekit.tidl.simulate.precision import NARROW, WIDE
 from edgekit.tidl.simulate.ranges import extremes_for, range_name
-from edgekit.tidl.simulate.tables import activate
-
-_CLIP_PENALTY = 2.0  # unseen frames clip more than seen ones, and peaks often carry the answer
-_TIGHTEST = 0.7  # of the reach
 
 
 @dataclass(frozen=True)
@@ -151,46 +145,3 @@ class Fitter:
         return top * (
             2 if precision.output > 8 else 1
         ), error  # 16 bits can afford room for more than was seen
-
-
-def covering(frames: Sequence[Array]) -> float:
-    return power_above(max(float(abs(frame).max()) for frame in frames))
-
-
-def table_range(layer: Layer, source: Format) -> float | None:
-    """Room for whatever the table can give, where that costs little.
-
-    A score that was low on every calibration frame may yet be high. And some 16-bit tables wrap round.
-    """
-    if source.bits == 8 and not layer.is_squashing:
-        return None
-    top = covering([activate(layer, source.integers / source.scale) * (1 + 2**-15 * (source.bits > 8))])
-    return max(top, FAINTEST)
-
-
-def choose_pin(frames: Sequence[Array], profile: Profile, levels: int) -> tuple[float, float]:
-    """The range with the least weighted error of rounding and clipping, and that error.
-
-    `frames` are those that `profile` was measured on, in the same order.
-    """
-    rows = [by_channel(frame) for frame in frames]
-    per_step = float(profile.sensitivity.sum()) / 12
-
-    def clipping(limit: float) -> float:
-        def in_frame(index: int) -> float:
-            channels = np.flatnonzero(profile.peaks[index] > limit)
-            part = rows[index][channels].ravel()
-            found = np.flatnonzero(abs(part) > limit)
-            return profile.clipping_cost(part[found], channels[found // rows[index].shape[1]], limit)
-
-        return float(np.mean(list(in_parallel(in_frame, range(len(rows))))) / rows[0].shape[1])
-
-    reach = max(float(profile.reach.max()), FAINTEST)
-    best = power_above(max(min(float(profile.peaks.max()), 4 * reach), reach))
-    error = per_step * (best / levels) ** 2
-    while best / 2 >= _TIGHTEST * reach:
-        trial = per_step * (best / 2 / levels) ** 2 + _CLIP_PENALTY * clipping(best / 2)
-        if trial >= error:
-            break
-        best, error = best / 2, trial
-    return best, error
