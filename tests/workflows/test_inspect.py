@@ -78,7 +78,7 @@ def test_one_unsupported_node_between_convolutions_is_named_as_the_cause_of_the_
     between_convs(lambda g, x: g.Sin(x))
     after = report(*INSPECT)["after"]
     assert after["subgraphs"] == 2
-    assert after["cpu_nodes"] == [{"name": "Sin1", "op": "Sin", "reason": "TIDL has no Sin"}]
+    assert after["cpu_nodes"] == [{"name": "Sin1", "op": "Sin", "reason": "TIDL has no Sin", "declined": []}]
     assert all(text in invoke(*INSPECT).stdout for text in ("2 subgraph", "Sin1", "TIDL has no Sin"))
 
 
