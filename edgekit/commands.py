@@ -94,7 +94,14 @@ class OverSsh(Command):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Demo(OverSsh):
+class Writing(Command):
+    overwrite: bool = option(
+        False, "Replace an output even if that loses something which edgekit cannot redo."
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Demo(OverSsh, Writing):
     """Run the whole job on a small model, offline.
 
     With TI's tools, it goes up to their emulator.
@@ -112,7 +119,7 @@ class Init(Command):
 
     ARGUMENTS = REQUIRED = ("model",)
 
-    model: Path = option(Path(), "An .onnx file.", "MODEL")
+    model: Path = option(Path(), "An .onnx or .pt2 file, a checkpoint, or package.module:factory.", "MODEL")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -145,7 +152,7 @@ class Match(Command):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Compile(OnModel, OverSsh):
+class Compile(OnModel, OverSsh, Writing):
     """Quantize MODEL to int8 and compile it with TIDL."""
 
     POSITIONAL = ("calib", "output")
@@ -157,7 +164,7 @@ class Compile(OnModel, OverSsh):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Accept(OnBundle):
+class Accept(OnBundle, Writing):
     """Use a BUNDLE although TI's tools did not do what edgekit predicted."""
 
 
@@ -181,7 +188,7 @@ class Deploy(OnBundle, OverSsh):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Pack(OnBundle):
+class Pack(OnBundle, Writing):
     """Verify BUNDLE and archive what a board needs of it."""
 
     REQUIRED = ("output",)
@@ -191,7 +198,7 @@ class Pack(OnBundle):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Eval(OnBundle, OverSsh):
+class Eval(OnBundle, OverSsh, Writing):
     """Compare a BUNDLE with its float model, and find where it loses accuracy."""
 
     KEYS = ("eval", *_TOOLS)
@@ -202,6 +209,7 @@ class Eval(OnBundle, OverSsh):
     cpu: bool = option(False, "Run the simulation on the board's Arm cores.")
     layers: bool = option(False, "Show each layer's error.")
     html: Path | None = option(None, "Write a report that opens offline.", "FILE")
+    pictures: bool = option(True, "Embed the worst frames in that report.", flag="--pictures/--no-pictures")
     timeout: float | None = option(None, "Replaces the board's `timeout`.", "SECONDS", limit=POSITIVE)
 
 
@@ -218,7 +226,7 @@ class Conform(OverSsh):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Optimize(OnModel):
+class Optimize(OnModel, Writing):
     """Prepare MODEL, or a folder of models, for the Arm cores or a GPU host.
 
     TIDL takes neither fp16 nor fused operators: give `compile` the original.
@@ -247,7 +255,7 @@ class Optimize(OnModel):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Profile(OverSsh):
+class Profile(OverSsh, Writing):
     """Time each MODEL, an ONNX file or a bundle: whole, by operator type and by node."""
 
     ARGUMENTS = ("models",)

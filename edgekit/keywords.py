@@ -10,6 +10,7 @@ class DemoKeywords(TypedDict, total=False):
     toolchain: PathLike | None
     toolchain_python: PathLike | None
     config: PathLike | None
+    overwrite: bool | None
     accept_host_key: bool | None
 
 
@@ -89,6 +90,7 @@ class CompileKeywords(TypedDict, total=False):
     toolchain_python: PathLike | None
     timeout: float | None
     config: PathLike | None
+    overwrite: bool | None
     accept_host_key: bool | None
     weights: PathLike | None
     example_inputs: object | None
@@ -96,6 +98,7 @@ class CompileKeywords(TypedDict, total=False):
 
 class AcceptKeywords(TypedDict, total=False):
     config: PathLike | None
+    overwrite: bool | None
 
 
 class VerifyKeywords(TypedDict, total=False):
@@ -115,6 +118,7 @@ class DeployKeywords(TypedDict, total=False):
 class PackKeywords(TypedDict, total=False):
     cpu: bool | None
     config: PathLike | None
+    overwrite: bool | None
 
 
 class EvalKeywords(TypedDict, total=False):
@@ -124,6 +128,7 @@ class EvalKeywords(TypedDict, total=False):
     cpu: bool | None
     layers: bool | None
     html: PathLike | None
+    pictures: bool | None
     timeout: float | None
     data: PathLike | None
     max_mad: float | None
@@ -141,6 +146,7 @@ class EvalKeywords(TypedDict, total=False):
     toolchain: PathLike | None
     toolchain_python: PathLike | None
     config: PathLike | None
+    overwrite: bool | None
     accept_host_key: bool | None
 
 
@@ -176,6 +182,7 @@ class OptimizeKeywords(TypedDict, total=False):
     pad_position: Literal["centre", "top-left"] | None
     crop_share: float | None
     config: PathLike | None
+    overwrite: bool | None
     weights: PathLike | None
     example_inputs: object | None
 
@@ -210,4 +217,5 @@ class ProfileKeywords(TypedDict, total=False):
     pad_position: Literal["centre", "top-left"] | None
     crop_share: float | None
     config: PathLike | None
+    overwrite: bool | None
     accept_host_key: bool | None

@@ -16,6 +16,7 @@ from edgekit.errors import InputError
 PathLike = str | os.PathLike[str]
 Limit = tuple[Callable[[float], bool], str]  # a test of each number, and what passes it in words
 T = TypeVar("T")
+MAX_NESTING = 30
 
 POSITIVE: Limit = (lambda value: value > 0, "greater than 0")
 NOT_NEGATIVE: Limit = (lambda value: value >= 0, "0 or more")
@@ -93,8 +94,22 @@ def override(settings: T, **flags: Any) -> T:
 
 def parse(kind: type[T], table: object, source: str, folder: Path = Path()) -> T:
     """Build a dataclass from plain values, refusing unknown keys and wrong types."""
+    level = [table]
+    for _ in range(MAX_NESTING):
+        parts = (
+            part.values() if isinstance(part, dict) else part
+            for part in level
+            if isinstance(part, dict | list)
+        )
+        level = [item for part in parts for item in part]
+    if level:
+        raise too_deep(source)
     parsed: T = _Reader(source, folder, portable=True).read(kind, table, "")
     return parsed
+
+
+def too_deep(source: str) -> InputError:
+    return InputError(f"{source} nests lists or tables more than {MAX_NESTING} deep.", "Write it again.")
 
 
 @dataclass(frozen=True)

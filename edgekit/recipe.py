@@ -6,11 +6,13 @@ from pathlib import Path
 from typing import Any, Literal
 
 from edgekit.errors import InputError
-from edgekit.options import NOT_NEGATIVE, POSITIVE, SHARE, PathLike, T, Table, option, parse
+from edgekit.options import NOT_NEGATIVE, POSITIVE, SHARE, PathLike, T, Table, option, parse, too_deep
 from edgekit.targets import DEFAULT_SDK
+from edgekit.text_files import read_text
 
 FILE_NAME = "edgekit.toml"
 FORMAT = 1
+_MOST_MB = 1
 
 Method = Literal["static", "tidl"]
 Resize = Literal["stretch", "crop", "letterbox"]
@@ -215,14 +217,15 @@ def load_recipe(config: PathLike | None) -> Recipe:
     if config is None and not path.exists():
         return Recipe()
     try:
-        raw = path.read_bytes()
-        table = tomllib.loads(raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"))
+        table = tomllib.loads(read_text(path, _MOST_MB))
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.", "Check the path of --config.") from error
-    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
+    except RecursionError as error:
+        raise too_deep(str(path)) from error
+    except tomllib.TOMLDecodeError as error:
         raise InputError(
             f"{path} is not valid TOML: {error}.",
-            "Mend that line, and save the file as UTF-8. Paths with backslashes need 'single quotes'.",
+            "Mend that line. Paths with backslashes need 'single quotes'.",
         ) from error
     if isinstance(table.get("format"), int) and table["format"] > FORMAT:
         raise InputError(f"{path} has format {table['format']}, from a newer edgekit.", "Upgrade edgekit.")

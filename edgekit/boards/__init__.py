@@ -7,6 +7,7 @@ from dataclasses import asdict, dataclass, replace
 from typing import TYPE_CHECKING
 
 from edgekit.bundle import Bundle
+from edgekit.bundle.atomic import staged_file
 from edgekit.errors import InputError
 from edgekit.options import parse
 from edgekit.recipe import BoardSettings, Recipe
@@ -45,7 +46,8 @@ class Deployment:
 
 
 def record_deployment(bundle: Bundle, deployment: Deployment) -> None:
-    (bundle.path / RECORD).write_text(json.dumps(asdict(deployment)) + "\n", encoding="utf-8")
+    with staged_file(bundle.path / RECORD) as draft:
+        draft.write_text(json.dumps(asdict(deployment)) + "\n", encoding="utf-8")
 
 
 def deployed_name(bundle: Bundle) -> str:
@@ -62,5 +64,5 @@ def last_deployment(bundle: Bundle) -> Deployment | None:
         return parse(Deployment, json.loads(file.read_bytes()), str(file))
     except FileNotFoundError:
         return None
-    except (ValueError, InputError) as error:
+    except (ValueError, RecursionError, InputError) as error:
         raise InputError(f"{file} is damaged.", "Deploy again, or delete it.") from error

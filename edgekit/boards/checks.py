@@ -28,6 +28,7 @@ while [ ! -e "$folder" ]; do folder=$(dirname -- "$folder"); done
 echo
 if [ -d "$folder" ] && [ -w "$folder" ]; then df -Pk -- "$folder" | awk 'END { print "@free", $4 }'; fi
 if command -v sha256sum > /dev/null; then echo @sha256sum; fi
+if command -v flock > /dev/null; then echo @flock; fi
 if [ ! -e /dev/mem ] || [ -w /dev/mem ]; then echo @memory; fi
 """
 
@@ -83,6 +84,8 @@ def _check_system(host: Host, board: BoardSettings) -> Iterator[SetupCheck]:
         yield SetupCheck(f"Its folder {board.dir} cannot be written to.", "Set another `dir` for the board.")
     if "@sha256sum" not in found:
         yield SetupCheck("It has no `sha256sum`, with which copies are checked.", "Install coreutils there.")
+    if "@flock" not in found:
+        yield SetupCheck("It has no `flock`, which keeps deploys apart.", "Install util-linux there.")
     if "@memory" not in found and not board.sudo:
         yield SetupCheck(
             "The login cannot open /dev/mem, which TIDL maps.", "Set `sudo = true` for the board."

@@ -1,17 +1,24 @@
 """The place of one bundle on a connected board.
 
 Beside its folder NAME lie .NAME.previous, for a rollback, and .NAME.deploying, where files arrive.
+
+One deploy at a time holds `.lock`. Each script that moves folders also locks their parent, since it can
+outlive a deploy that was killed. Both are flocks, which end with their holder.
 """
 
 import json
 import posixpath
 import re
-from collections.abc import Iterable, Mapping
+import secrets
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from typing import TYPE_CHECKING
 
+from edgekit.bundle import ARTIFACTS
 from edgekit.errors import CheckFailed, EnvironmentFault, InputError
 from edgekit.options import parse
+from edgekit.progress import log
 from edgekit.recipe import BoardSettings
 
 if TYPE_CHECKING:
@@ -19,29 +26,46 @@ if TYPE_CHECKING:
 
 
 _SCRIPT_SECONDS = 300
+_WAIT_SECONDS = 600
 
 # In these scripts $1 is the bundle's folder, $2 the work folder and $3 the previous bundle.
 # `.edgekit` holds the Label, and marks a folder as ours to replace.
 _NEAREST = 'while [ ! -e "$1" ]; do set -- "$(dirname -- "$1")"; done\n'
+_TURN = 'mkdir -p -- "$(dirname -- "$1")"; exec 9< "$(dirname -- "$1")"; flock 9\n'
+_HOLD = """
+mkdir -p -- "$1"; [ -e "$1/.lock" ] || : > "$1/.lock"
+exec 9< "$1/.lock"
+flock -n 9 || { echo @waiting; flock 9; }
+echo @held; read -r line
+"""
+# A killed deploy's swap may still come. Renamed, its folder is out of reach before any of it is removed.
 _RECOVER = """
 if [ -d "$2/old" ]; then
     if [ -e "$1" ]; then rm -rf "$3"; mv "$2/old" "$3"; else mv "$2/old" "$1"; fi
 fi
+for entry in "$2"/*.new; do [ ! -d "$entry" ] || mv "$entry" "$entry-left"; done
 """
+# What earlier tries of the same files ($6) left is copied, because their writers may still have it open.
 _STAGE = """
-for entry in "$2"/*; do [ "$entry" = "$4" ] || rm -rf "$entry"; done
+for entry in "$2/$6".*-left; do
+    if [ -d "$entry" ]; then mkdir -p "$4"; cp -R "$entry/." "$4" || :; fi
+done
+for entry in "$2"/*; do [ "$entry" = "$4" ] || rm -rf "$entry" || :; done
 mkdir -p "$4"
 printf %s "$5" > "$4/.edgekit"
 """
 # It finishes even if the connection drops. After a power cut, _RECOVER mends what it left.
 _SWAP = f"""
 trap '' HUP INT TERM PIPE
+[ -f "$4/.edgekit" ] || {{ echo "another deploy took over" >&2; exit 1; }}
 mkdir -p "$2"
 if [ -e "$1" ]; then mv "$1" "$2/old"; fi
 mv "$4" "$1" || {{ mv "$2/old" "$1"; exit 1; }}
 {_RECOVER}
-rm -rf "$2"
+rm -rf "$2" || :
 """
+_LIST = '[ ! -d "$1" ] || { cd "$1"; find . -name __pycache__ -prune -o ! -type d -print0; }'
+_CARRY = 'while [ $# -gt 0 ]; do mkdir -p "${2%/*}"; rm -f "$2"; cp -pP "$1" "$2"; shift 2; done'
 _LABEL = (
     'if [ -f "$1/.edgekit" ]; then cat "$1/.edgekit"; elif [ -e "$1" ]; then echo foreign; else echo none; fi'
 )
@@ -88,7 +112,7 @@ class RemoteFolder:
             )
         try:
             return None if text == "none" else parse(Label, json.loads(text), self.folder)
-        except (ValueError, InputError):
+        except (ValueError, RecursionError, InputError):
             return Label()
 
     def survey(self, files: Iterable[str]) -> dict[str, RemoteFile]:
@@ -111,26 +135,49 @@ class RemoteFolder:
         available = re.search(r"(\d+)\s+\d+%", self._shell(_NEAREST + 'df -Pk "$1" || :', self.folder))
         return 1024 * int(available[1]) if available else None
 
-    def recover(self) -> None:
-        self._shell(_RECOVER, *self._places)
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Wait for other deploys, and mend what a killed one left."""
+        parent = posixpath.dirname(self.folder) or "."
+        with self.host.start(["sh", "-ec", _HOLD, "edgekit", parent]) as holder:
+            with holder.limit(_WAIT_SECONDS):
+                for line in holder.stdout:
+                    if line.endswith(b"@held\n"):
+                        break
+                    if line.endswith(b"@waiting\n"):
+                        log.warning("Waiting for another deploy to %s to end.", self.host.name)
+                else:
+                    holder.wait()
+                    raise self._unusable(holder.log.strip() or "it cannot be locked")
+            self._shell(_TURN + _RECOVER, *self._places)
+            yield
 
     def stage(self, key: str, label: Label) -> "RemoteFolder":
-        """A folder for files to arrive in. It keeps what an earlier try with this key left."""
-        incoming = RemoteFolder(self.host, f"{self._beside('deploying')}/{key}")
-        self._shell(_STAGE, *self._places, incoming.folder, json.dumps(asdict(label)))
+        """A folder of its own for files to arrive in. It starts with what tries with this key left."""
+        incoming = RemoteFolder(self.host, f"{self._beside('deploying')}/{key}.{secrets.token_hex(4)}.new")
+        self._shell(_TURN + _STAGE, *self._places, incoming.folder, json.dumps(asdict(label)), key)
         return incoming
 
     def copy_to(self, other: "RemoteFolder", files: Iterable[str]) -> None:
         if paths := [f"{side.folder}/{file}" for file in files for side in (self, other)]:
             self._shell(_COPY, *paths)
 
-    def swap_in(self, incoming: "RemoteFolder") -> None:
-        """What is here now becomes the previous bundle."""
+    def swap_in(self, incoming: "RemoteFolder", files: Collection[str]) -> None:
+        """What is here now becomes the previous bundle. The user's additions stay, unless among `files`."""
+        added = self._additions() - set(files)
+        if paths := [f"{side.folder}/{file}" for file in sorted(added) for side in (self, incoming)]:
+            self._shell(_CARRY, *paths)
         self._shell("sync")
-        self._shell(_SWAP, *self._places, incoming.folder)
+        self._shell(_TURN + _SWAP, *self._places, incoming.folder)
+
+    def _additions(self) -> set[str]:
+        label = self.label() or Label()
+        found = {name.removeprefix("./") for name in self._shell(_LIST, self.folder).split("\0")[:-1]}
+        # Under a damaged label, old artifacts must not pass for the user's files.
+        ours = label.hashes or {name for name in found if name.startswith((f"{ARTIFACTS}/", "model/"))}
+        return found - {".edgekit", *ours}
 
     def roll_back(self) -> Label:
-        self.recover()
         self.label()  # it refuses a folder that is not ours
         previous = RemoteFolder(self.host, self._beside("previous"))
         if (label := previous.label()) is None:
@@ -143,7 +190,7 @@ class RemoteFolder:
                 f"The earlier version of {self.folder} has changed since its deploy: {', '.join(damaged)}.",
                 "Nothing was rolled back. Deploy that bundle again.",
             )
-        self.swap_in(previous)
+        self.swap_in(previous, label.hashes)
         return label
 
     @property

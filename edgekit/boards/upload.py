@@ -96,13 +96,16 @@ class Upload:
                 time.sleep(pauses.pop(0))
 
     def _install(self, remote: RemoteFolder) -> None:
-        hashes = self.files.hashes
         self.warnings = []
         if not self.cpu:
             # Only a manifest tells which onnxruntime the artifacts are for.
-            facts = read_facts(remote.host, self.board.python if MANIFEST in hashes else None)
+            facts = read_facts(remote.host, self.board.python if MANIFEST in self.files.hashes else None)
             self.warnings = check_match(facts, self.board, self.files.sdk)
-        remote.recover()
+        with remote.locked():
+            self._replace(remote)
+
+    def _replace(self, remote: RemoteFolder) -> None:
+        hashes = self.files.hashes
         label = remote.label()
         if label and label.hashes != hashes:
             self._check_origin(remote, label)
@@ -125,7 +128,7 @@ class Upload:
                 f"{', '.join(damaged)} arrived damaged on {remote.host.name}. Its last bundle is untouched.",
                 "Check the board's storage, then deploy again.",
             )
-        remote.swap_in(incoming)
+        remote.swap_in(incoming, hashes)
 
     def _check_origin(self, remote: RemoteFolder, label: Label) -> None:
         if label.origin in (None, self.files.origin):

@@ -2,6 +2,8 @@
 
 import hashlib
 import json
+import os
+import re
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Literal
@@ -107,6 +109,11 @@ class Bundle:
     path: Path
     manifest: Manifest
 
+    def holds(self, name: str) -> bool:
+        """Whether a manifest's entry stays inside the folder, links included."""
+        inside = Path(os.path.realpath(self.path / name)).is_relative_to(self.path.resolve())
+        return inside and not os.path.isabs(name) and ".." not in re.split(r"[/\\]", name)
+
     @classmethod
     def open(cls, path: Path) -> "Bundle":
         remedy = "Name a folder that `edgekit compile` wrote, or compile again."
@@ -115,7 +122,7 @@ class Bundle:
         except OSError as error:
             cause = f"it has no readable {MANIFEST}" if path.is_dir() else "there is no such folder"
             raise InputError(f"{path} is not a bundle: {cause}.", remedy) from error
-        except ValueError as error:
+        except (ValueError, RecursionError) as error:
             raise InputError(f"{path / MANIFEST} is damaged: {error}.", remedy) from error
         if not isinstance(table, dict) or not isinstance(table.get("format"), int):
             raise InputError(f"{path / MANIFEST} was not written by edgekit.", remedy)

@@ -5,16 +5,33 @@ import shutil
 import stat
 import tarfile
 import zipfile
+import zlib
 from collections.abc import Callable, Mapping
+from contextlib import suppress
+from itertools import takewhile
 from pathlib import Path
 from typing import BinaryIO
 
+from edgekit.bundle import MANIFEST
 from edgekit.bundle.atomic import staged_file
 from edgekit.errors import InputError
 
 Members = Mapping[str, Path]
 _MODE = 0o644
 _TIME = 315619200  # in January 1980, where zip's time begins
+
+
+def is_packed(path: Path) -> bool:
+    """Whether `write_archive` wrote it, going by its manifest and its fixed time."""
+    with suppress(OSError, EOFError, ValueError, zlib.error, tarfile.TarError, zipfile.BadZipFile):
+        if zipfile.is_zipfile(path):
+            with zipfile.ZipFile(path) as zipped:
+                names = [entry.filename for entry in zipped.infolist() if entry.date_time[0] == 1980]
+        else:
+            with tarfile.open(path) as archive:
+                names = [entry.name for entry in takewhile(lambda entry: entry.mtime == _TIME, archive)]
+        return any(name.endswith(f"/{MANIFEST}") for name in names)
+    return False
 
 
 def write_archive(path: Path, members: Members) -> None:

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from edgekit.bundle import BUG_REPORT, MANIFEST, Bundle, sha256
+from edgekit.bundle import BUG_REPORT, INFER, MANIFEST, PARAMS, README, Bundle, sha256
 from edgekit.errors import InputError
 
 _UNLISTED = {MANIFEST, BUG_REPORT, "deployed.json"}  # edgekit's own, though the manifest has no hash of them
@@ -24,21 +24,21 @@ _NEW, _OLD, _LOCK = "new", "old", "lock"
 
 @contextmanager
 def staged(
-    destination: Path, keep: Sequence[Path] = (), require_own: Callable[[Path], None] | None = None
+    destination: Path, keep: Sequence[Path] = (), require_ours: Callable[[Path], None] | None = None
 ) -> Iterator[Path]:
     """Yield an empty folder, which replaces `destination` if the block ends normally and leaves it there.
 
-    `keep` names the user's inputs, which the swap must not take away. `require_own` refuses a folder that
+    `keep` names the user's inputs, which the swap must not take away. `require_ours` refuses a folder that
     is not edgekit's to replace: by default, anything but a bundle.
     """
     destination = destination.resolve()
     _clear_leftovers(destination)
-    _require_replaceable(destination, keep, require_own)
+    _require_replaceable(destination, keep, require_ours)
     with _workspace(destination) as workspace:
         yield workspace / _NEW
         if not (workspace / _NEW).exists():
             return
-        _require_replaceable(destination, keep, require_own)  # a long run leaves time to put files there
+        _require_replaceable(destination, keep, require_ours)  # a long run leaves time to put files there
         if not _exchange(workspace / _NEW, destination):
             with suppress(FileNotFoundError):
                 destination.rename(workspace / _OLD)
@@ -85,6 +85,38 @@ def _workspace(destination: Path) -> Iterator[Path]:
         _discard(workspace, destination)
 
 
+def require_own(destination: Path, is_ours: Callable[[Path], object], what: str) -> None:
+    """Refuse to replace a file, unless it is an earlier `what`."""
+    if os.path.isfile(destination) and destination.stat().st_size and not is_ours(destination):
+        raise InputError(
+            f"{destination} exists, and is not {what} that edgekit wrote.",
+            "Choose another name, or pass --overwrite.",
+        )
+
+
+def require_nothing_lost(destination: Path, *, compiled: bool) -> None:
+    """Refuse to replace a bundle that holds more than the new one will."""
+    try:
+        manifest = Bundle.open(destination).manifest
+    except InputError:
+        return  # `staged` judges what is no bundle
+    if manifest.compiled and not compiled:
+        raise InputError(
+            f"{destination} is compiled, and without TI's tools the new bundle would not be.",
+            "Name the tools with --toolchain, choose another folder with -o, or pass --overwrite.",
+        )
+    for name in (INFER, PARAMS, README):
+        if (
+            name in manifest.files
+            and (destination / name).is_file()
+            and sha256(destination / name) != manifest.files[name]
+        ):
+            raise InputError(
+                f"{destination / name} was edited, and a new bundle would drop the change.",
+                "Move that file into your project, or pass --overwrite.",
+            )
+
+
 def _prefix(destination: Path) -> str:
     """Of its workspaces' names, which must fit in 255 bytes too."""
     name = os.fsencode(destination.name)
@@ -117,7 +149,7 @@ def _contents(folder: Path) -> list[str]:
 
 
 def _require_replaceable(
-    destination: Path, keep: Sequence[Path], require_own: Callable[[Path], None] | None = None
+    destination: Path, keep: Sequence[Path], require_ours: Callable[[Path], None] | None = None
 ) -> None:
     for path in keep:
         if any(
@@ -133,7 +165,7 @@ def _require_replaceable(
         return
     if destination.is_dir() and all(path.name in _LITTER for path in destination.iterdir()):
         return
-    (require_own or _require_bundle)(destination)
+    (require_ours or _require_bundle)(destination)
 
 
 def _require_bundle(destination: Path) -> None:

@@ -1,7 +1,6 @@
 """The files of a bundle that a run needs, each with its SHA-256."""
 
 from collections.abc import Iterable
-from pathlib import PurePosixPath
 
 from edgekit.bundle import ARTIFACTS, INFER, MANIFEST, MODEL, PARAMS, README, SIM, Bundle, sha256
 from edgekit.errors import CheckFailed
@@ -55,6 +54,10 @@ def _intact(bundle: Bundle, names: Iterable[str]) -> dict[str, str]:
     hashes = {name: bundle.manifest.files.get(name, "") for name in sorted(names)}
     for name, digest in hashes.items():
         file = bundle.path / name
-        if ".." in PurePosixPath(name).parts or not file.is_file() or sha256(file) != digest:
+        if not bundle.holds(name):
+            raise CheckFailed(
+                f"{file} leads out of the bundle.", "Put the file itself there, or compile again."
+            )
+        if not file.is_file() or sha256(file) != digest:
             raise CheckFailed(f"{file} is missing or differs from the manifest.", "Compile again.")
     return hashes | {MANIFEST: sha256(bundle.path / MANIFEST)}

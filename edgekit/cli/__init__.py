@@ -16,6 +16,7 @@ from edgekit.cli.flags import parameters
 from edgekit.commands import COMMANDS
 from edgekit.errors import EdgekitError, EnvironmentFault, InputError
 from edgekit.progress import log
+from edgekit.shell import printable
 
 _M_ARENA_MAX = -8
 
@@ -92,7 +93,7 @@ def main() -> None:
 class _Handler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         """To stderr as it is now, since a progress bar replaces it."""
-        print(self.format(record), file=sys.stderr, flush=True)
+        print(printable(self.format(record)), file=sys.stderr, flush=True)
 
 
 @contextlib.contextmanager

@@ -120,8 +120,8 @@ def prepare(
     if is_quantized(model):
         recovered = recover(model, typical)
         model, notes = recovered.model, describe(recovered)
-    wanted = results(without_outputs(model, heads), frames)
-    model = clean(model, sdk)
+    original, model = model, clean(model, sdk)  # first, since it refuses tensors that are too large to run
+    wanted = results(without_outputs(original, heads), frames)
     require_resolved_reshapes(model)
     _check_names(model, settings.keep_on_arm)
     untouched = plan_offload(without_outputs(model, heads), sdk, {})

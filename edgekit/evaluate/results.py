@@ -93,5 +93,6 @@ class EvalResult:
     ladder: tuple[Step, ...] = ()
     layers: tuple[LayerError, ...] = ()  # in the model's order; empty unless asked for or accuracy is lost
     worst_frames: tuple[WorstFrame, ...] = ()
+    notes: tuple[str, ...] = ()
     failures: tuple[str, ...]
     warnings: tuple[str, ...]

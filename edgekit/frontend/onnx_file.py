@@ -9,13 +9,13 @@ import onnx_ir as ir
 from google.protobuf.message import DecodeError
 
 from edgekit.errors import InputError
+from edgekit.graph.folding import MAX_VALUES
 from edgekit.graph.nodes import name_of, reads, shape_of
 from edgekit.shell import quoted
 
 MAX_BYTES = 1_900_000_000  # one ONNX file holds 2 GB, and TIDL reads no side files
 MAX_NESTING = 30  # protobuf itself reads little more
 MAX_NODES = 1_000_000
-MAX_INPUT_VALUES = 1 << 28
 
 
 def load_model(path: Path) -> ir.Model:
@@ -202,8 +202,8 @@ def check_nesting(proto: onnx.ModelProto, path: Path) -> None:
 
 
 def check_input_size(name: str, shape: list[int]) -> None:
-    if math.prod(shape) > MAX_INPUT_VALUES:
+    if math.prod(shape) > MAX_VALUES:
         raise InputError(
-            f"Input {name!r} of shape {shape} holds more than {MAX_INPUT_VALUES:,} values.",
+            f"Input {name!r} of shape {shape} holds more than {MAX_VALUES:,} values.",
             "Give a smaller size with --shape, or export the model at one.",
         )

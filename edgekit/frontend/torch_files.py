@@ -8,11 +8,19 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import safetensors
 import torch
 
 from edgekit.errors import InputError
 
+_SCALAR = np.float32(0).__reduce__()[0]
+# Checkpoints often note an epoch or a score beside the weights. Building such a number runs no other code.
+_NUMPY_SCALARS: list[Any] = [
+    *((_SCALAR, f"numpy.{core}.multiarray.scalar") for core in ("core", "_core")),
+    np.dtype,
+    *{type(np.dtype(code)) for code in "?bBhHiIlLqQefd"},
+]
 _WRAPPERS = ("state_dict", "model_state_dict", "model", "net")
 _PREFIXES = ("module.", "_orig_mod.", "model.")  # from DataParallel, torch.compile and Lightning
 _PROGRAM_PARTS = re.compile(
@@ -108,7 +116,8 @@ def _read_state(path: Path) -> tuple[dict[str, Any], bool]:
         if is_safetensors:
             with safetensors.safe_open(path, "pt") as tensors:
                 return {key: tensors.get_tensor(key) for key in tensors.keys()}, True  # noqa: SIM118
-        state = torch.load(path, map_location="cpu", weights_only=True)
+        with torch.serialization.safe_globals(_NUMPY_SCALARS):
+            state = torch.load(path, map_location="cpu", weights_only=True)
     except Exception as error:  # as above
         raise InputError(
             f"{path} is damaged, or holds pickled Python objects, which edgekit does not load.",

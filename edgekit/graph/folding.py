@@ -9,6 +9,7 @@ from collections.abc import Collection, Hashable, Sequence
 import numpy as np
 import onnx_ir as ir
 
+from edgekit.errors import InputError
 from edgekit.graph.editor import Editor
 from edgekit.graph.inference import evaluate, infer_types
 from edgekit.graph.nodes import (
@@ -25,11 +26,13 @@ from edgekit.graph.nodes import (
     per_channel,
     reads,
     shape_of,
+    size_of,
     subgraphs_of,
     variables,
 )
 from edgekit.tensors import Array
 
+MAX_VALUES = 1 << 28  # in one tensor
 _RANDOM = ("Random", "Bernoulli", "Multinomial")
 Affine = tuple[Array, Array]  # gain and offset, per channel
 _IMPURE = ("Random", "Multinomial", "Bernoulli", "Dropout")
@@ -41,12 +44,21 @@ def fold_constants(model: ir.Model) -> None:
     editor = Editor(model)
     for node in list(model.graph):
         infer_types(node, model.opset_imports)
+        _check_size(node)
         if (results := _results(node, model.opset_imports)) is not None:
             for value, result in zip(node.outputs, results, strict=True):
                 editor.replace(value, editor.constant(result, f"{name_of(value)}/value"))
         elif _changes_nothing(node):
             editor.replace(node.outputs[0], data(node))
     editor.sweep()
+
+
+def _check_size(node: ir.Node) -> None:
+    for value in (value for value in node.outputs if is_static(value) and size_of(value) > MAX_VALUES):
+        raise InputError(
+            f"Tensor {value.name!r} of shape {list(shape_of(value))} holds more than {MAX_VALUES:,} values.",
+            "Give a smaller input size with --shape, or export the model at one.",
+        )
 
 
 def _results(node: ir.Node, opsets: dict[str, int]) -> list[Array] | None:

@@ -45,7 +45,7 @@ def build_image(image: str, context: Path, arguments: Mapping[str, str]) -> None
     )
     if done.status:
         raise EnvironmentFault(
-            f"Docker could not build {image}:\n{_reason(done, lines=15)}",
+            f"Docker could not build {image}:\n  {_reason(done, lines=15)}",
             "Check the network, and that TI still offers these files. "
             "To use an image of your own, pass --toolchain docker://IMAGE.",
         )
@@ -107,4 +107,4 @@ def _docker(*arguments: str, timeout: float = 120) -> Completed:
 
 
 def _reason(done: Completed, lines: int = 3) -> str:
-    return "\n".join((done.output + done.log).strip().splitlines()[-lines:]) or f"status {done.status}"
+    return "\n  ".join((done.output + done.log).strip().splitlines()[-lines:]) or f"status {done.status}"

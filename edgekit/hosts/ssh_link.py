@@ -2,6 +2,7 @@
 
 import logging
 import socket
+import subprocess
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
@@ -34,6 +35,9 @@ def open_transport(name: str, endpoint: Endpoint, *, accept_host_key: bool) -> I
         if jump := endpoint.jump:
             gateway = open_transport(f"the jump host of {name}", jump, accept_host_key=accept_host_key)
             link = _tunnel(stack.enter_context(gateway), endpoint, f"{where} from {jump.address}")
+        elif endpoint.proxy_command:
+            link = stack.enter_context(_through_command(endpoint.proxy_command))
+            where = f"{name}, through its ProxyCommand,"
         else:
             link = stack.enter_context(_dial(endpoint, where))
         transport = stack.enter_context(closing(Transport(link)))
@@ -61,6 +65,20 @@ def _dial(endpoint: Endpoint, where: str) -> socket.socket:
         raise Unreachable(f"Cannot reach {where}: {reason}.", _CHECK_ROUTE) from error
     link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return link
+
+
+@contextmanager
+def _through_command(command: str) -> Iterator[socket.socket]:
+    """As for ssh, it is a line of shell whose stdin and stdout carry the connection."""
+    ours, theirs = socket.socketpair()
+    with theirs:
+        child = subprocess.Popen(f"exec {command}", shell=True, stdin=theirs.fileno(), stdout=theirs.fileno())
+    try:
+        with ours:
+            yield ours
+    finally:
+        child.kill()
+        child.wait()
 
 
 def _tunnel(gateway: paramiko.Transport, endpoint: Endpoint, where: str) -> paramiko.Channel:

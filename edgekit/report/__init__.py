@@ -3,11 +3,13 @@
 import json
 import math
 import os
+import zipfile
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path, PurePath
 from typing import Any
 
-from edgekit.bundle.atomic import staged_file
+from edgekit.bundle.atomic import require_own, staged_file
 from edgekit.errors import InputError
 
 
@@ -26,7 +28,7 @@ def _plain(value: object) -> object:
     return str(value) if isinstance(value, PurePath) else value
 
 
-def require_writable(path: Path, kind: str = "html") -> None:
+def require_writable(path: Path, kind: str, *, overwrite: bool) -> None:
     """For use before a long run."""
     folder, suffix = path.resolve().parent, {".htm": ".html"}.get(path.suffix.lower(), path.suffix.lower())
     if os.path.isdir(path):
@@ -38,6 +40,8 @@ def require_writable(path: Path, kind: str = "html") -> None:
         raise InputError(f"{path} exists, and is not {article} .{kind} file.", _elsewhere(kind))
     if os.path.exists(path) and not os.access(path, os.W_OK):
         raise InputError(f"Cannot write {path}: it is read-only.", _elsewhere(kind))
+    if not overwrite:
+        require_own(path, _is_report, "a report")
     write_whole(path, None, kind)
 
 
@@ -56,3 +60,12 @@ def write_whole(path: Path, content: str | bytes | None, kind: str = "html") -> 
 
 def _elsewhere(kind: str) -> str:
     return f"Give --{kind} a file in a folder that you can write to, such as report.{kind}."
+
+
+def _is_report(path: Path) -> bool:
+    if zipfile.is_zipfile(path):
+        with suppress(KeyError, zipfile.BadZipFile), zipfile.ZipFile(path) as book:
+            return b">edgekit</dc:creator>" in book.read("docProps/core.xml")
+    with path.open("rb") as file:
+        start = file.read(4096)
+    return " · edgekit</title>".encode() in start or start.startswith('\ufeff"table",'.encode())

@@ -28,6 +28,7 @@ def to_xlsx(tables: Tables) -> bytes:
 
     file = io.BytesIO()
     with xlsxwriter.Workbook(file, {"in_memory": True}) as book:
+        book.set_properties({"author": "edgekit"})
         bold, text = book.add_format({"bold": True}), book.add_format({"num_format": "@"})
         for title, rows in tables.items():
             sheet, columns = book.add_worksheet(title), _columns(rows)

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Unpack
 
 from edgekit.bundle import Bundle
-from edgekit.bundle.atomic import staged
+from edgekit.bundle.atomic import require_nothing_lost, staged
 from edgekit.bundle.unconfirmed import destination_of, drop_waiting, waiting
 from edgekit.commands import Accept
 from edgekit.errors import CheckFailed, InputError
@@ -27,7 +27,8 @@ def accept(bundle: PathLike | None = None, **keywords: Unpack[AcceptKeywords]) -
 
     Its manifest keeps the failed checks, which `verify` then gives as notes.
     """
-    path = Accept.of(bundle=bundle, **keywords).bundle_path
+    given = Accept.of(bundle=bundle, **keywords)
+    path = given.bundle_path
     held = Bundle.open(next(iter(waiting(path)), path))
     faults = faults_of(held.manifest.checks)
     if held.manifest.accepted or not faults:
@@ -36,6 +37,8 @@ def accept(bundle: PathLike | None = None, **keywords: Unpack[AcceptKeywords]) -
         if fault.code not in MISMATCHES:
             raise CheckFailed(f"{held.path} is unusable ({fault.code}): {fault.message}", fault.remedy)
     destination = destination_of(held.path)
+    if not given.overwrite:
+        require_nothing_lost(destination, compiled=held.manifest.compiled)
     with staged(destination) as folder:
         shutil.copytree(held.path, folder, symlinks=True, dirs_exist_ok=True)
         replace(held.manifest, accepted=True).write(folder)

@@ -6,7 +6,7 @@ from typing import Unpack
 
 from edgekit.boards.sdk import sdk_of_board
 from edgekit.bundle import BUG_REPORT
-from edgekit.bundle.atomic import staged
+from edgekit.bundle.atomic import require_nothing_lost, staged
 from edgekit.bundle.unconfirmed import drop_waiting, set_aside
 from edgekit.commands import Compile
 from edgekit.compiler import build
@@ -47,6 +47,8 @@ def compile(
             settings.toolchain, settings.toolchain_python, find_sdk(settings.sdk), accept_host_key=trust
         )
         with found or nullcontext() as tools:
+            if not given.overwrite:
+                require_nothing_lost(destination, compiled=tools is not None)
             result = build(recipe, source, data, folder, tools)
         if not result.ok:
             held = set_aside(folder, destination, keep)

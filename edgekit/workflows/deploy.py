@@ -87,7 +87,7 @@ def _checked(path: Path, ours: Bundle | None, cpu: bool, config: PathLike | None
 
 
 def _roll_back(board: str, settings: BoardSettings, name: str, accept_host_key: bool) -> DeployResult:
-    with writable_folder(name, settings, accept_host_key=accept_host_key) as remote:
+    with writable_folder(name, settings, accept_host_key=accept_host_key) as remote, remote.locked():
         label = remote.roll_back()
         sizes = [file.size for file in remote.survey(label.hashes).values()]
     return DeployResult(
@@ -104,8 +104,9 @@ def _roll_back(board: str, settings: BoardSettings, name: str, accept_host_key: 
 def _record(bundle: Bundle, deployment: Deployment) -> list[str]:
     try:
         record_deployment(bundle, deployment)
-    except OSError as error:
-        return [f"Cannot note the board in {bundle.path}: {error.strerror}. Give `eval` --board and --name."]
+    except (OSError, InputError) as error:
+        reason = getattr(error.__cause__ or error, "strerror", error)
+        return [f"Cannot note the board in {bundle.path}: {reason}. Give `eval` --board and --name."]
     return []
 
 

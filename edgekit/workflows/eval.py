@@ -47,7 +47,7 @@ def eval(bundle: PathLike | None = None, **keywords: Unpack[EvalKeywords]) -> Ev
     settings, notes = _without_other_labels(given)
     opened, page = Bundle.open(given.bundle_path), given.html
     manifest, source = opened.manifest, settings.data or opened.path / CHECK_FRAMES
-    with reserved(page, opened):
+    with reserved(page, opened, overwrite=given.overwrite):
         place, board = _top_place(opened, given)
         if "max_latency" in given.overrides and not place.is_board:
             raise InputError("--max-latency needs a board.", "Deploy the bundle, or leave the flag out.")
@@ -68,8 +68,11 @@ def eval(bundle: PathLike | None = None, **keywords: Unpack[EvalKeywords]) -> Ev
         diagnosis = Diagnosis(evaluation, frames, job, settings, commands)
         result = result_of(diagnosis, with_layers=given.layers or page is not None)
         result = replace(result, warnings=(*notes, *result.warnings))
-        if page:
-            write_page(result, evidence_of(diagnosis), opened, page)
+        if page and (
+            count := write_page(result, evidence_of(diagnosis), opened, page, pictures=given.pictures)
+        ):
+            note = f"{page} embeds pictures of {count} of your frames. --no-pictures leaves them out."
+            result = replace(result, notes=(note,))
     return result
 
 

@@ -4,13 +4,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Unpack
 
-from edgekit.bundle.atomic import staged_file
+from edgekit.bundle.atomic import require_own, staged_file
 from edgekit.commands import Optimize
 from edgekit.errors import InputError
+from edgekit.frontend.onnx_file import parse
 from edgekit.frontend.pytorch import is_pytorch
 from edgekit.frontend.source import Model, ModelSource
 from edgekit.keywords import OptimizeKeywords
-from edgekit.optimizer import OptimizeResult, Steps, files, optimize_model
+from edgekit.optimizer import PRODUCER, OptimizeResult, Steps, files, optimize_model
 from edgekit.optimizer.folder import optimize_folder
 from edgekit.optimizer.fp16 import Fp16Request
 from edgekit.optimizer.wrapping import Wrapping
@@ -49,14 +50,16 @@ def optimize(
     if isinstance(source.model, Path) and source.model.is_dir():
         result = optimize_folder(source.model, steps, destination)
     else:
-        result = _optimize_file(source, steps, destination)
+        result = _optimize_file(source, steps, destination, overwrite=given.overwrite)
     if given.fuse or given.fp16 or steps.wrapping or is_pytorch(source.model):
         return result
     idle = "Nothing was optimized: name a step with --fuse, --fp16, --loop or --embed-preprocessing."
     return replace(result, notes=(*result.notes, idle))
 
 
-def _optimize_file(source: ModelSource, steps: Steps, destination: Path) -> OptimizeResult:
+def _optimize_file(
+    source: ModelSource, steps: Steps, destination: Path, *, overwrite: bool
+) -> OptimizeResult:
     if destination.suffix.lower() != ".onnx":
         raise InputError(
             f"One model becomes one file, and {destination} does not end in .onnx.", "Give -o OUT.onnx."
@@ -68,8 +71,21 @@ def _optimize_file(source: ModelSource, steps: Steps, destination: Path) -> Opti
         staged_file(destination, keep, files.side_file(destination)) as path,
         stage(f"Optimizing {source.name}"),
     ):
+        if not overwrite:
+            require_own(destination, _is_optimized, "an optimized model")
+            require_own(files.side_file(destination), lambda _: _is_optimized(destination), "a side file")
         model, notes = source.load(steps.shape, read_onnx=files.load, opset=steps.opset)
         size = sum(file.stat().st_size for file in own_files) or files.weight_bytes(model)
         done = optimize_model(model, source.name, size, steps, path)
     models = (replace(done, output=destination),)
     return OptimizeResult(output=destination, models=models, copied=(), notes=tuple(notes))
+
+
+def _is_optimized(path: Path) -> bool:
+    try:
+        model = parse(path)
+    except InputError:
+        return False
+    return (
+        model.producer_name == PRODUCER and model.graph.name != "subgraph"
+    )  # as a bundle's sim.onnx is named

@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Unpack
 
 from edgekit.bundle import MANIFEST, Bundle, sha256
-from edgekit.bundle.archive import write_archive
+from edgekit.bundle.archive import is_packed, write_archive
+from edgekit.bundle.atomic import require_own
 from edgekit.bundle.files import packed_files
 from edgekit.commands import Pack
 from edgekit.errors import CheckFailed, InputError
@@ -37,6 +38,8 @@ def pack(bundle: PathLike | None = None, *, output: PathLike, **keywords: Unpack
     opened = Bundle.open(path)
     if archive.resolve().is_relative_to(path.resolve()):
         raise InputError(f"{archive} lies inside the bundle.", "Choose another folder with -o.")
+    if not given.overwrite:
+        require_own(archive, is_packed, "an archive")
     if opened.manifest.compiled and (faults := verify_folder(path)[1].faults):
         raise CheckFailed(
             f"{path} fails verification: {' '.join(fault.message for fault in faults)}",

@@ -39,7 +39,10 @@ def profile(*models: PathLike, **keywords: Unpack[ProfileKeywords]) -> ProfileRe
         if gemm
         else []
     )
-    files, paths = _files_to_write(csv=given.csv, xlsx=given.xlsx, html=given.html), given.models
+    files, paths = (
+        _files_to_write(given.overwrite, csv=given.csv, xlsx=given.xlsx, html=given.html),
+        given.models,
+    )
     if not paths and not gemm:
         paths = (required((recipe.bundle if board else None) or recipe.model, "model", "MODEL", "model"),)
     subjects = _subjects(paths, recipe, given.data, on_board=board is not None, cpu=given.cpu)
@@ -72,12 +75,12 @@ def profile(*models: PathLike, **keywords: Unpack[ProfileKeywords]) -> ProfileRe
     return result
 
 
-def _files_to_write(**given: Path | None) -> dict[str, Path]:
+def _files_to_write(overwrite: bool, **given: Path | None) -> dict[str, Path]:
     files = {kind: path for kind, path in given.items() if path is not None}
     if len({path.resolve() for path in files.values()}) < len(files):
         raise InputError("Two of --csv, --xlsx and --html name the same file.", "Give each its own.")
     for kind, path in files.items():
-        require_writable(path, kind)
+        require_writable(path, kind, overwrite=overwrite)
     return files
 
 

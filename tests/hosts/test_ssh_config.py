@@ -1,3 +1,7 @@
+import os
+import pwd
+from pathlib import Path
+
 import pytest
 
 from edgekit.errors import InputError
@@ -23,14 +27,13 @@ def test_destinations_and_included_files(home, destination, expected):
     assert (found.user, found.address, found.port, found.key_name) == expected
 
 
-def test_jump_hosts_are_listed_from_the_nearest(home, monkeypatch):
-    monkeypatch.setenv("LOGNAME", "me")
+def test_jump_hosts_are_listed_from_the_nearest(home):
     (home / ".ssh/config").write_text("Host tda4vm\n ProxyJump a,you@b:2\nHost *\n HostName 127.0.0.1\n")
     last = find_endpoint("tda4vm").jump
     assert (last.user, last.port, last.jump.user, last.jump.port, last.jump.jump) == (
         "you",
         2,
-        "me",
+        pwd.getpwuid(os.getuid()).pw_name,
         22,
         None,
     )
@@ -47,8 +50,7 @@ def test_what_is_no_host_is_refused(name):
     [
         ("Port x", "Cannot read"),
         ("Port", "Cannot read"),
-        ("Include config", "loop"),
-        ("ProxyCommand true", "ProxyCommand"),
+        ("Include config", "Cannot read"),
         ("ProxyJump tda4vm:22", "loop"),
     ],
 )
@@ -56,3 +58,21 @@ def test_a_config_that_cannot_be_followed_is_refused(home, text, cause):
     (home / ".ssh/config").write_text(f"Host tda4vm\n{text}\n")
     with pytest.raises(InputError, match=cause):
         find_endpoint("tda4vm")
+
+
+def test_the_file_is_read_as_ssh_reads_it(home):
+    (home / ".ssh/config").write_text(
+        "Host other\n Include other.conf\n"
+        "Host tda4vm\n HostName 127.0.0.1 # the lab\n ConnectTimeout 1m10s\n"
+        ' UserKnownHostsFile "/keys of %h" /more\n ProxyCommand relay %h %p 100%%\n'
+    )
+    (home / ".ssh/other.conf").write_text("Host tda4vm\n Port 1\n")
+    found = find_endpoint("tda4vm")
+    assert (found.address, found.port, found.timeout) == ("127.0.0.1", 22, 70)
+    assert found.known_hosts[:2] == (Path("/keys of 127.0.0.1"), Path("/more"))
+    assert found.proxy_command == "relay 127.0.0.1 22 100%"
+
+
+def test_in_the_tests_every_name_leads_to_loopback(home):
+    found = find_endpoint("tda4vm")
+    assert (found.address, found.known_hosts[0]) == ("127.0.0.1", home / ".ssh/known_hosts")

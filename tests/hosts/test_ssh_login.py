@@ -133,3 +133,19 @@ def test_a_port_that_is_not_ssh(home):
         threading.Thread(target=lambda: server.accept()[0].close(), daemon=True).start()
         with pytest.raises(EnvironmentFault, match="handshake"):
             whoami()
+
+
+def test_a_proxy_command_carries_the_connection(board, home, tmp_path, closed_port):
+    (relay := tmp_path / "relay.py").write_text(
+        "import os, socket, threading\n"
+        f"link = socket.create_connection(('127.0.0.1', {board.port}))\n"
+        "def pump(read, write):\n"
+        "    while data := read(65536): write(data)\n"
+        "threading.Thread(target=pump, args=(lambda n: os.read(0, n), link.sendall), daemon=True).start()\n"
+        "pump(link.recv, lambda data: os.write(1, data))\n"
+    )
+    (home / ".ssh/config").write_text(
+        f"Host *\n HostName 127.0.0.1\n Port {closed_port}\n ProxyCommand {sys.executable} {relay}\n"
+    )
+    with connect("tda4vm", find_endpoint("tda4vm"), accept_host_key=True) as host:
+        assert host.run(["echo", "here"]).output == "here\n"

@@ -10,6 +10,7 @@ from rich.table import Table
 from rich.text import Text
 
 from edgekit.errors import EdgekitError
+from edgekit.shell import printable
 
 GOOD, DOUBTFUL, BAD = "bold green", "bold yellow", "bold red"
 # The module that has `show_VERB`, where it is not named after the verb.
@@ -32,10 +33,10 @@ class Screen:
         self.verbose = verbose
 
     def line(self, *texts: str, style: str | None = None) -> None:
-        self._console.print(*texts, style=style)
+        self._console.print(*map(printable, texts), style=style)
 
     def labelled(self, label: str, style: str, text: str) -> None:
-        self._console.print(Text.assemble((label, style), " ", text))
+        self._console.print(Text.assemble((printable(label), style), " ", printable(text)))
 
     def warnings(self, warnings: Iterable[str]) -> None:
         for warning in warnings:
@@ -44,18 +45,17 @@ class Screen:
     def table(self, header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
         table = Table(box=None, padding=(0, 0, 0, 2), header_style="dim")
         for title in header:
-            table.add_column(title, overflow="fold")
+            table.add_column(Text(printable(title)), overflow="fold")
         for row in rows:
-            table.add_row(*map(Text, row))
+            table.add_row(*map(Text, map(printable, row)))
         for segments in self._console.render_lines(table, pad=False):
             line = Text.assemble(*((segment.text, segment.style or "") for segment in segments))
             line.rstrip()  # rich pads the last column too
             self._console.print(line)
 
     def end(self, label: str, style: str, outcome: str, next_step: str) -> None:
-        self._console.print(
-            Text.assemble((label, style), " ", outcome, " ", ("Next:", "bold"), " ", next_step)
-        )
+        step = ("Next:", "bold"), " ", printable(next_step)
+        self._console.print(Text.assemble((label, style), " ", printable(outcome), " ", *step))
 
 
 def show(verb: str, result: object, stream: TextIO, *, verbose: bool) -> None:

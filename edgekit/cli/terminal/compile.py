@@ -168,7 +168,7 @@ def _show_reasons(screen: Screen, offload: Offload) -> None:
     """The Arm's nodes, gathered by reason."""
     by_reason: dict[str, list[CpuNode]] = defaultdict(list)
     for node in offload.cpu_nodes:
-        by_reason["\n".join([node.reason, *(f"declined by {why}" for why in node.declined)])].append(node)
+        by_reason["\n  ".join([node.reason, *(f"declined by {why}" for why in node.declined)])].append(node)
     rows = [(_nodes(nodes), reason) for reason, nodes in by_reason.items()]
     shown = rows if screen.verbose else rows[:_MOST_REASONS]
     if shown:

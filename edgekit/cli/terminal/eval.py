@@ -22,6 +22,8 @@ def show_eval(result: EvalResult, screen: Screen) -> None:
     if result.layers:
         _show_layers(screen, result.layers)
     _show_latency(screen, result)
+    for note in result.notes:
+        screen.labelled("Note:", "dim", note)
     screen.warnings(result.warnings)
     for failure in result.failures:
         screen.labelled("Failed:", BAD, failure)

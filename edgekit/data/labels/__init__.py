@@ -9,23 +9,21 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Generic, TypeVar
 
+from edgekit import text_files
 from edgekit.data import arrays, images
 from edgekit.data.frames import Frames, walk
 from edgekit.errors import InputError
 
+MOST_MB, MOST_JSON_MB = 64, 512  # of one file; the annotations of COCO's training set take 450
 T = TypeVar("T")
 Key = tuple[str, ...]
 
 
 def read_text(path: Path) -> str:
     try:
-        raw = path.read_bytes()
-        text = raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+        return text_files.read_text(path, MOST_JSON_MB if path.suffix.lower() == ".json" else MOST_MB)
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.", "Check the path.") from error
-    except UnicodeDecodeError as error:
-        raise InputError(f"{path} is not UTF-8 text.", "Save it as UTF-8.") from error
-    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def files_in(folder: Path, suffixes: Collection[str]) -> dict[str, Path]:

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -32,14 +33,14 @@ _WHERE = {
 
 
 @contextmanager
-def reserved(path: Path | None, bundle: Bundle) -> Iterator[None]:
+def reserved(path: Path | None, bundle: Bundle, *, overwrite: bool) -> Iterator[None]:
     """Refuses a bad path at once. If the run breaks off, the page says so, in place of an earlier verdict."""
     if path and path.resolve().is_relative_to(bundle.path.resolve()):
         raise InputError(
             f"{path} is inside the bundle, which `compile` replaces.", "Give --html a file outside it."
         )
     if path:
-        require_writable(path)
+        require_writable(path, "html", overwrite=overwrite)
     try:
         yield
     except (CheckFailed, EnvironmentFault) as error:
@@ -50,21 +51,30 @@ def reserved(path: Path | None, bundle: Bundle) -> Iterator[None]:
         raise
 
 
-def write_page(result: EvalResult, evidence: Evidence, bundle: Bundle, path: Path) -> None:
+def write_page(result: EvalResult, evidence: Evidence, bundle: Bundle, path: Path, *, pictures: bool) -> int:
+    """Returns how many frames the page shows as pictures."""
     manifest = bundle.manifest
     tensors = {spec.name for spec in (*manifest.inputs, *manifest.outputs)}
     tensors |= {layer.tensor for layer in result.layers}
     on_arm: dict[str, list[CpuNode]] = defaultdict(list)
     for node in manifest.offload.cpu_nodes:
         on_arm[node.reason].append(node)
+    worst = [(one, frames.rows(one, manifest, evidence.task)) for one in evidence.worst[:_MOST_FRAMES]]
+    if not pictures:  # masks and maps of outputs show a scene too
+        worst = [
+            (one, [replace(row, panels=[p for p in row.panels if not p.image]) for row in rows])
+            for one, rows in worst
+        ]
+    pictured = sum(any(panel.image for row in rows for panel in row.panels) for _, rows in worst)
     values = {
+        "pictured": pictured,
         "result": result,
         "evidence": evidence,
         "manifest": manifest,
         "headline": _headline(result),
         "where": _WHERE[result.on],
         "places": _PLACES,
-        "worst": [(one, frames.rows(one, manifest, evidence.task)) for one in evidence.worst[:_MOST_FRAMES]],
+        "worst": worst,
         "layers": sorted(result.layers, key=lambda layer: np.nan_to_num(layer.local_sqnr_db, nan=-np.inf)),
         "classes": sorted(result.task.per_class if result.task else (), key=lambda c: -np.nan_to_num(c.drop)),
         "milliseconds": [1000 * seconds for seconds in evidence.seconds],
@@ -72,6 +82,7 @@ def write_page(result: EvalResult, evidence: Evidence, bundle: Bundle, path: Pat
         "private": partial(without_folders, tensors=tensors),
     }
     write_whole(path, render("eval/page.html", values))
+    return pictured
 
 
 def _headline(result: EvalResult) -> tuple[str, str]:

@@ -25,6 +25,7 @@ REMEDIES = {
     "not-compiled": "Install TI's TIDL tools, and run `edgekit compile --toolchain TOOLS_DIR`.",
     "file-missing": _RESTORE,
     "file-changed": _RESTORE,
+    "file-outside": _RESTORE,
     "file-damaged": _RESTORE,
     "no-artifacts": "Name a bundle or TIDL's artifacts_folder. If this is one, look in the compiler's log.",
     "calibration-unfinished": (

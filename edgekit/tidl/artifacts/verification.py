@@ -25,7 +25,9 @@ def verify_folder(folder: Path, bits: int | None = None) -> tuple[Artifacts, Fin
 
 def check_hashes(bundle: Bundle, names: Iterable[str], findings: Findings) -> None:
     for name in names:
-        if not (bundle.path / name).is_file():
+        if not bundle.holds(name):
+            findings.fault("file-outside", f"{name} leads out of the bundle.")
+        elif not (bundle.path / name).is_file():
             findings.fault("file-missing", f"{name} is missing from the bundle.")
         elif sha256(bundle.path / name) != bundle.manifest.files.get(name):
             findings.fault("file-changed", f"{name} does not match its hash in {MANIFEST}.")
@@ -96,7 +98,7 @@ def _read_session(path: Path, findings: Findings) -> dict[str, Any]:
     try:
         # BaseLoader reads only strings, so the Python tags in some of TI's files do no harm.
         params = yaml.load(path.read_bytes(), yaml.BaseLoader)
-    except yaml.YAMLError:
+    except (yaml.YAMLError, RecursionError):
         params = None
     if isinstance(params, dict) and isinstance(session := params.get("session"), dict):
         return {key: value for key, value in session.items() if value not in ("null", "~")}
