@@ -219,19 +219,22 @@ def weighted(image: Any, axis: int, taps: Any, weights: Any) -> Any:
     return sum(image.take(tap, axis, mode="clip") * weight for tap, weight in zip(taps, weights))
 
 
-def read_image(path: str) -> Any:
+def read_image(path: str, bit_depth: int = 16) -> Any:
+    """`bit_depth` is what a 16-bit file uses."""
     try:
         from PIL import Image
     except ImportError:
         import cv2
 
-        bgr = cv2.imread(path)
+        bgr = cv2.imread(path, cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH)
         if bgr is None:
             raise ValueError(f"Cannot read the image {path}.") from None
-        return bgr[..., ::-1]
+        return (bgr if bgr.itemsize == 1 else narrowed(bgr, bit_depth))[..., ::-1]
     with Image.open(path) as file:
+        if bit_depth < 16 and not file.mode.startswith("I") and ";16" in str(file.tile):
+            raise ValueError(f"Pillow drops the low bits of {path}. Pass 8-bit pixels to run_image.")
         deep = file.mode.startswith("I")  # Pillow would clip 16-bit grey at 255
-        image = Image.fromarray((np.asarray(file) >> 8).astype(np.uint8)) if deep else file
+        image = Image.fromarray(narrowed(np.asarray(file), bit_depth)) if deep else file
         rgb = np.asarray(image.convert("RGB"))
         try:  # Pillow turns a TIFF by itself
             turn = 1 if file.format == "TIFF" else file.getexif().get(0x0112)
@@ -239,6 +242,10 @@ def read_image(path: str) -> Any:
             turn = 1
     rgb = rgb.swapaxes(0, 1) if turn in (5, 6, 7, 8) else rgb
     return rgb[:: -1 if turn in (3, 4, 7, 8) else 1, :: -1 if turn in (2, 3, 6, 7) else 1]
+
+
+def narrowed(values: Any, bit_depth: int) -> Any:
+    return (values >> bit_depth - 8).clip(0, 255).astype(np.uint8)
 
 
 def read_frames(path: str, specs: List[Table]) -> List[Table]:
@@ -268,7 +275,8 @@ def main() -> None:
     if arguments.input.lower().endswith((".npy", ".npz")):
         results = [model.run(frame) for frame in read_frames(arguments.input, model.manifest["inputs"])]
     else:
-        results = [model.run_image(read_image(arguments.input))]
+        bit_depth = model.manifest["preprocess"].get("bit_depth") or 16
+        results = [model.run_image(read_image(arguments.input, bit_depth))]
     print(f"Ran {len(results)} frame(s) {'in simulation, on the CPU' if model.cpu else 'with TIDL'}.")
     for number, outputs in enumerate(results):
         for name, array in outputs.items():

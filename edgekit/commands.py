@@ -89,6 +89,11 @@ class OnBundle(Command):
 
 
 @dataclass(frozen=True, kw_only=True)
+class OnCurrentBundle(OnBundle):
+    allow_stale: bool = option(False, "Go on although the model has changed since the compile.")
+
+
+@dataclass(frozen=True, kw_only=True)
 class OverSsh(Command):
     accept_host_key: bool = option(False, "Trust a host that known_hosts does not list yet.")
 
@@ -165,7 +170,7 @@ class Compile(OnModel, OverSsh, Writing):
 
 @dataclass(frozen=True, kw_only=True)
 class Accept(OnBundle, Writing):
-    """Use a BUNDLE although TI's tools did not do what edgekit predicted."""
+    """Use a BUNDLE although a check of `compile` failed."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -176,7 +181,7 @@ class Verify(OnBundle):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Deploy(OnBundle, OverSsh):
+class Deploy(OnCurrentBundle, OverSsh):
     """Verify BUNDLE, or a model from TI's zoo, and copy it to a board."""
 
     board: str | None = option(None, "A board in edgekit.toml, or an SSH host; else the only board.", "NAME")
@@ -188,7 +193,7 @@ class Deploy(OnBundle, OverSsh):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Pack(OnBundle, Writing):
+class Pack(OnCurrentBundle, Writing):
     """Verify BUNDLE and archive what a board needs of it."""
 
     REQUIRED = ("output",)
@@ -198,7 +203,7 @@ class Pack(OnBundle, Writing):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Eval(OnBundle, OverSsh, Writing):
+class Eval(OnCurrentBundle, OverSsh, Writing):
     """Compare a BUNDLE with its float model, and find where it loses accuracy."""
 
     KEYS = ("eval", *_TOOLS)

@@ -56,6 +56,7 @@ class MatchKeywords(TypedDict, total=False):
     pad_color: Sequence[int] | int | None
     pad_position: Literal["centre", "top-left"] | None
     crop_share: float | None
+    bit_depth: int | None
     config: PathLike | None
 
 
@@ -71,6 +72,7 @@ class CompileKeywords(TypedDict, total=False):
     pad_color: Sequence[int] | int | None
     pad_position: Literal["centre", "top-left"] | None
     crop_share: float | None
+    bit_depth: int | None
     method: Literal["static", "tidl"] | None
     sdk: str | None
     shape: Mapping[str, Sequence[int] | int] | None
@@ -113,12 +115,14 @@ class DeployKeywords(TypedDict, total=False):
     cpu: bool | None
     config: PathLike | None
     accept_host_key: bool | None
+    allow_stale: bool | None
 
 
 class PackKeywords(TypedDict, total=False):
     cpu: bool | None
     config: PathLike | None
     overwrite: bool | None
+    allow_stale: bool | None
 
 
 class EvalKeywords(TypedDict, total=False):
@@ -148,6 +152,7 @@ class EvalKeywords(TypedDict, total=False):
     config: PathLike | None
     overwrite: bool | None
     accept_host_key: bool | None
+    allow_stale: bool | None
 
 
 class ConformKeywords(TypedDict, total=False):
@@ -181,6 +186,7 @@ class OptimizeKeywords(TypedDict, total=False):
     pad_color: Sequence[int] | int | None
     pad_position: Literal["centre", "top-left"] | None
     crop_share: float | None
+    bit_depth: int | None
     config: PathLike | None
     overwrite: bool | None
     weights: PathLike | None
@@ -216,6 +222,7 @@ class ProfileKeywords(TypedDict, total=False):
     pad_color: Sequence[int] | int | None
     pad_position: Literal["centre", "top-left"] | None
     crop_share: float | None
+    bit_depth: int | None
     config: PathLike | None
     overwrite: bool | None
     accept_host_key: bool | None

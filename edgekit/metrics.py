@@ -1,12 +1,20 @@
 """How far results lie from a reference, summed in float64 as they stream by."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 _NOTHING = 1e-9  # a layer whose weights are all 0 keeps less than this, for TIDL to take a scale from
+_PART = 1 << 16
+
+
+def in_parts(values: ArrayLike) -> Iterator[NDArray[np.float64]]:
+    """A large output in float64 would take several times its own memory."""
+    flat = np.ravel(values)
+    return (flat[start : start + _PART].astype(np.float64) for start in range(0, flat.size, _PART))
 
 
 @dataclass(frozen=True)
@@ -21,9 +29,13 @@ class Difference:
 
     @classmethod
     def between(cls, reference: ArrayLike, result: ArrayLike) -> "Difference":
-        expected, actual = np.asarray(reference, np.float64), np.asarray(result, np.float64)
+        expected, actual = np.asarray(reference), np.asarray(result)
         if expected.shape != actual.shape:
             raise ValueError(f"cannot compare shape {actual.shape} with {expected.shape}")
+        return sum(map(cls._of_part, in_parts(expected), in_parts(actual)), cls())
+
+    @classmethod
+    def _of_part(cls, expected: NDArray[np.float64], actual: NDArray[np.float64]) -> "Difference":
         with np.errstate(invalid="ignore", over="ignore"):
             # The same infinity on both sides, as in a mask, is no difference.
             error = np.where(actual == expected, 0.0, np.abs(actual - expected))

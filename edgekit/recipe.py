@@ -63,6 +63,12 @@ class Preprocess(Table):
         limit=(lambda value: 0.1 <= value <= 1, "a share from 0.1 to 1, such as 0.875 for 224 of 256"),
         example=0.95,
     )
+    bit_depth: int | None = option(
+        None,
+        "The bits that 16-bit files use; else found from their values.",
+        "N",
+        limit=(lambda value: 8 <= value <= 16, "from 8 to 16"),
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -124,7 +130,9 @@ class EvalSettings(Table):
         None, "Fail above this median latency on the board.", "MS", limit=POSITIVE
     )
     task: TaskName | None = option(None, "Score the model at this job.")
-    labels: Path | None = option(None, "Class folders, a CSV, a folder of masks, or COCO JSON.", "PATH")
+    labels: Path | None = option(
+        None, "Class folders, a CSV, masks, an array, or COCO, VOC or YOLO boxes.", "PATH"
+    )
     classes: Path | None = option(None, "The model's class names in its order, one a line.", "FILE")
     task_output: tuple[str, ...] = option((), "The outputs to score; else all.", "NAME")
     min: dict[str, float] = option({}, "Fail below this score, such as top1=0.9.", "METRIC=SHARE")
@@ -189,6 +197,7 @@ class BoardSettings(Table):
     sudo: bool = option(
         False, "Run the model as root; copy as root only where the login cannot write.", example=False
     )
+    chip: Literal["j721e"] | None = option(None, "Set it to j721e for a TDA4VM that does not tell its chip.")
     sdk: str | None = option(None, "The SDK of a board that does not tell, or the tag of its firmware patch.")
     timeout: float = option(300.0, "Seconds to load a model, or to answer one frame.", limit=POSITIVE)
 

@@ -1,5 +1,7 @@
 """Arrays, frames, and the descriptions of a model's inputs and outputs."""
 
+import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,6 +19,11 @@ class TensorSpec:
     dtype: str = "float32"
 
 
+def are_large(specs: Iterable[TensorSpec]) -> bool:
+    """Whether a few frames' worth of them would fill a small machine's memory."""
+    return sum(abs(math.prod(spec.shape)) for spec in specs) > 1 << 23
+
+
 @dataclass(frozen=True)
 class PixelAdapter:
     """Turns an input in the model's units into the uint8 pixels that the board takes."""
@@ -25,10 +32,17 @@ class PixelAdapter:
     std: tuple[float, ...]
     channel_axis: int
 
+    def normalised(self, pixels: Array) -> Array:
+        mean, std = self._shaped(pixels, np.float64)
+        return np.asarray((pixels - mean) / std, pixels.dtype)
+
     def unrounded(self, values: Array) -> Array:
-        shape = (-1,) + (1,) * (values.ndim - 1 - self.channel_axis)
-        mean, std = (np.array(part, np.float32).reshape(shape) for part in (self.mean, self.std))
+        mean, std = self._shaped(values, np.float32)
         return np.asarray(values * std + mean)
 
     def pixels(self, values: Array) -> Array:
         return np.asarray(np.rint(self.unrounded(values)).clip(0, 255), np.uint8)
+
+    def _shaped(self, values: Array, dtype: type) -> list[Array]:
+        shape = (-1,) + (1,) * (values.ndim - 1 - self.channel_axis)
+        return [np.array(part, dtype).reshape(shape) for part in (self.mean, self.std)]

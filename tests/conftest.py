@@ -79,7 +79,9 @@ def board(request, board_python, home, monkeypatch):
     monkeypatch.setattr("edgekit.runners.tidl._DSP_LOGGER", f"{folder}/remote_log")
     servers.point_ssh_at(home, port)
     (home / ".ssh/known_hosts").write_text(f"[127.0.0.1]:{port} {host_key}\n")
-    yield servers.Board(port, host_key, login_home, board_python, folder)
+    board = servers.Board(port, host_key, login_home, board_python, folder)
+    board.pose_as()
+    yield board
     shutil.rmtree(folder, ignore_errors=True)
 
 

@@ -50,7 +50,7 @@ def check_board(host: Host, board: BoardSettings, sdk: Sdk, built: Sdk | None) -
 
 
 def _check_facts(facts: BoardFacts, board: BoardSettings, sdk: Sdk) -> Iterator[SetupCheck]:
-    if facts.chip == CHIP:
+    if (facts.chip or board.chip) == CHIP:
         yield SetupCheck("Its chip is a TDA4VM.")
     elif facts.chip:
         yield SetupCheck(f"Its chip is a {facts.chip}, not a TDA4VM ({CHIP}).", "Name a board with a TDA4VM.")

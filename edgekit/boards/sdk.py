@@ -60,6 +60,19 @@ def runtime_of(probe: Mapping[str, Any]) -> str | None:
     return ".".join(version.split(".")[:2]) if ACCELERATOR in probe["providers"] else None
 
 
+def require_known(facts: BoardFacts, board: BoardSettings) -> None:
+    """Artifacts on another chip or SDK can load and give junk."""
+    for what, found, key in (
+        ("chip", facts.chip or board.chip, f'chip = "{CHIP}"'),
+        ("SDK", sdk_of(facts, board), 'sdk = "RELEASE"'),
+    ):
+        if found is None:
+            raise CheckFailed(
+                f"{board.host} does not tell its {what}, so the artifacts may not run there.",
+                f"Check that it is the right board, and set {key} in its table in edgekit.toml.",
+            )
+
+
 def check_match(facts: BoardFacts, board: BoardSettings, sdk: str | None) -> list[str]:
     """Refuse a board that cannot run artifacts of this SDK. Returns what could not be checked."""
     if facts.chip not in (None, CHIP):
@@ -67,7 +80,9 @@ def check_match(facts: BoardFacts, board: BoardSettings, sdk: str | None) -> lis
             f"{board.host} has a {facts.chip} chip, and the artifacts are for the TDA4VM ({CHIP}).",
             "Check that --board names the right board.",
         )
-    doubts = [] if facts.chip else [f"{board.host} does not tell its chip, so that was not checked."]
+    doubts = (
+        [] if facts.chip or board.chip else [f"{board.host} does not tell its chip, so that was not checked."]
+    )
     found, wanted = sdk_of(facts, board), release_of(sdk or "")
     tools = known_sdk(sdk or "")
     if board.sdk and found != release_of(board.sdk):

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from edgekit.boards import connect_board
 from edgekit.boards.remote_folder import Label, RemoteFile, RemoteFolder
-from edgekit.boards.sdk import check_match, read_facts
+from edgekit.boards.sdk import check_match, read_facts, require_known
 from edgekit.bundle import ARTIFACTS, MANIFEST, Bundle, sha256
 from edgekit.bundle.files import deployed_files
 from edgekit.errors import CheckFailed, EnvironmentFault, InputError
@@ -101,6 +101,7 @@ class Upload:
             # Only a manifest tells which onnxruntime the artifacts are for.
             facts = read_facts(remote.host, self.board.python if MANIFEST in self.files.hashes else None)
             self.warnings = check_match(facts, self.board, self.files.sdk)
+            require_known(facts, self.board)
         with remote.locked():
             self._replace(remote)
 

@@ -24,7 +24,8 @@ README = "README.md"
 FLOAT = "float.onnx"
 SIM = "sim.onnx"
 CHECK_FRAMES = "check/frames.npz"  # per input: frames stacked on a new first axis, in the model's units
-CHECK_RESULTS = "check/float.npz"  # per output, likewise
+CHECK_RESULTS = "check/float.npz"  # per output: values that span its float results
+SOURCES = "sources.json"
 SCALES = "check/scales.npz"  # per tensor: its channels in sim.onnx, times these, are those of float.onnx
 CALIBRATION = "check/calibration.json"  # per calibration frame: a digest, and its channels' means
 LOGS = "logs"
@@ -83,6 +84,7 @@ class Manifest:
     tolerances: dict[str, int] = field(default_factory=dict)  # those layers' steps, where any is promised
     inferred_rules: tuple[str, ...] = ()
     checks: tuple[Check, ...] = ()
+    has_noise_frames: bool = False  # its check frames are made up, and say nothing of accuracy
     accepted: bool = False  # by the user, in spite of failed checks
     versions: dict[str, str] = field(default_factory=dict)
     files: dict[str, str] = field(default_factory=dict)  # path: SHA-256

@@ -14,10 +14,10 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from edgekit.bundle import BUG_REPORT, INFER, MANIFEST, PARAMS, README, Bundle, sha256
+from edgekit.bundle import BUG_REPORT, INFER, MANIFEST, PARAMS, README, SOURCES, Bundle, sha256
 from edgekit.errors import InputError
 
-_UNLISTED = {MANIFEST, BUG_REPORT, "deployed.json"}  # edgekit's own, though the manifest has no hash of them
+_UNLISTED = {MANIFEST, BUG_REPORT, SOURCES, "deployed.json"}  # edgekit's own, with no hash in the manifest
 _LITTER = {".DS_Store", "Thumbs.db", "desktop.ini", "__pycache__"}
 _NEW, _OLD, _LOCK = "new", "old", "lock"
 

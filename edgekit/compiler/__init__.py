@@ -36,8 +36,9 @@ def build(
     if tools:
         with stage("Confirming the predictions"):
             checks, plan = confirm(
-                folder, tools, source.model, prepared, predicted.imported, plan, settings.min_offload
+                folder, tools, source.model, prepared, predicted, plan, settings.min_offload
             )
+    stages.note_checks(folder, checks := checks + predicted.failed)
 
     return CompileResult(
         ok=not faults_of(checks),

@@ -10,6 +10,7 @@ from edgekit.bundle import ARTIFACTS, LOGS, Bundle, Check
 from edgekit.compiler.bug_report import write_bug_report
 from edgekit.compiler.emulator_check import Emulation
 from edgekit.compiler.preparation import Prepared
+from edgekit.compiler.stages import Predicted
 from edgekit.graph.nodes import name_of, reads
 from edgekit.tidl.artifacts.logs import before_crop, read_parameter_errors
 from edgekit.tidl.artifacts.readers import (
@@ -23,7 +24,6 @@ from edgekit.tidl.artifacts.readers import (
 from edgekit.tidl.layers import UserNames
 from edgekit.tidl.offload.plan import Plan
 from edgekit.tidl.simulate import prediction
-from edgekit.tidl.simulate.importer import Imported
 from edgekit.toolchain import Toolchain
 
 _AGAINST_THE_PLAN = "TIDL left it there, against the plan"
@@ -35,7 +35,7 @@ def confirm(
     tools: Toolchain,
     source: ir.Model,
     prepared: Prepared,
-    imported: Imported,
+    predicted: Predicted,
     plan: Plan,
     min_offload: float,
 ) -> tuple[tuple[Check, ...], Plan]:
@@ -44,7 +44,7 @@ def confirm(
     `source` is the user's own model, whose names the messages use.
     """
     bundle = Bundle.open(folder)
-    manifest = bundle.manifest
+    manifest, imported = bundle.manifest, predicted.imported
     metadata = read_metadata(folder / ARTIFACTS / METADATA)
     allowed = read_allowed_nodes(folder / ARTIFACTS / ALLOWED_NODES)
     tensors = (*source.graph.inputs, *(value for node in source.graph for value in node.outputs))
@@ -55,10 +55,10 @@ def confirm(
     if min_offload:
         checks.append(check_share(real, min_offload))
     if manifest.method == "static":
-        predicted = prediction.parameter_errors(imported)
-        checks.append(check_parameters(folder / LOGS, metadata, predicted, names))
+        errors = prediction.parameter_errors(imported)
+        checks.append(check_parameters(folder / LOGS, metadata, errors, names))
     emulation = Emulation(bundle, imported, metadata, names)
-    checks.append(emulation.check(tools))
+    checks.append(emulation.check(tools, predicted.check_frames))
 
     manifest = replace(manifest, checks=tuple(checks), offload=prepared.offload(real))
     manifest.write(folder)

@@ -6,12 +6,12 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from edgekit.bundle import CHECK_FRAMES, CHECK_RESULTS, LOGS, SIM, Bundle, Check, Manifest
-from edgekit.data.frames import open_frames
+from edgekit.bundle import LOGS, SIM, Bundle, Check, Manifest
 from edgekit.errors import EdgekitError
 from edgekit.evaluate.layer_access import LayerReader
 from edgekit.graph.session import Session
 from edgekit.progress import tracked
+from edgekit.runners import float_runner
 from edgekit.runners.tidl import on_emulator, tracing
 from edgekit.tensors import Array, Feed
 from edgekit.tidl.artifacts.logs import traced_tensors
@@ -100,16 +100,21 @@ class Judge:
         return self._manifest.tolerances.get(listed[0]) if listed else 0
 
 
-def far_off(bundle: Bundle, simulated: Sequence[Feed], emulated: Sequence[Feed]) -> set[str]:
+def far_off(
+    bundle: Bundle, frames: Sequence[Feed], simulated: Sequence[Feed], emulated: Sequence[Feed]
+) -> set[str]:
     """The outputs that differ by far more than quantization costs, which single steps do not explain."""
     manifest, found = bundle.manifest, set()
     unpromised = manifest.approximate.keys() - manifest.tolerances.keys()
-    with np.load(bundle.path / CHECK_RESULTS) as floats:
-        for name in set(floats.files) - unpromised:
-            ours, theirs = (np.stack([outputs[name] for outputs in side]) for side in (simulated, emulated))
-            cost = _errors(ours, floats[name]).mean() if ours.size else 0
-            if cost and _errors(ours, theirs).mean() > _FAR * cost:
-                found.add(name)
+    reference = float_runner(bundle)
+    floats = [reference.run(frame).outputs for frame in frames]
+    for name in {spec.name for spec in manifest.outputs if -1 not in spec.shape} - unpromised:
+        ours, theirs, wanted = (
+            np.stack([one[name] for one in side]) for side in (simulated, emulated, floats)
+        )
+        cost = _errors(ours, wanted).mean() if ours.size else 0
+        if cost and _errors(ours, theirs).mean() > _FAR * cost:
+            found.add(name)
     return found
 
 
@@ -124,7 +129,7 @@ def _errors(expected: Array, found: Array) -> Array:
 
 @dataclass
 class Emulation:
-    """The comparison on a bundle's check frames, and the evidence that `check` gathers."""
+    """The comparison on a few frames, and the evidence that `check` gathers."""
 
     bundle: Bundle
     imported: Imported
@@ -135,9 +140,8 @@ class Emulation:
     log: str = ""  # of the traced run
     _far_off: set[str] = field(default_factory=set)
 
-    def check(self, toolchain: Toolchain) -> Check:
+    def check(self, toolchain: Toolchain, frames: Sequence[Feed]) -> Check:
         manifest = self.bundle.manifest
-        frames = list(open_frames(self.bundle.path / CHECK_FRAMES, manifest.inputs, manifest.preprocess))
         try:
             with on_emulator(self.bundle, toolchain) as session:
                 running = tracked(frames, "Checking with TI's emulator", len(frames))
@@ -160,7 +164,7 @@ class Emulation:
             return Check(_NAME, "confirmed", f"TI's emulator {how}.")
         if "*" in manifest.approximate and "*" not in manifest.tolerances:
             return self._unchecked(manifest.approximate["*"])
-        self._far_off = far_off(self.bundle, simulated, emulated)
+        self._far_off = far_off(self.bundle, frames, simulated, emulated)
         try:
             self._trace(toolchain, [(index, frames[index], emulated[index]) for index in suspects])
         except _MISHAPS as error:

@@ -1,14 +1,15 @@
 """What each stage of `compile` does to the folder that it fills."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
+import numpy as np
 import onnx_ir as ir
 
 from edgekit import bundle
-from edgekit.bundle import CHECK_FRAMES, CHECK_RESULTS, Bundle, Manifest
+from edgekit.bundle import CHECK_FRAMES, CHECK_RESULTS, Bundle, Check, Manifest
 from edgekit.bundle.atomic import hash_files
 from edgekit.compiler.application import write_application, write_params
 from edgekit.compiler.preparation import (
@@ -21,10 +22,10 @@ from edgekit.compiler.preparation import (
 )
 from edgekit.compiler.result import ExpectedError
 from edgekit.data.arrays import write_npz
-from edgekit.data.frames import Frames, open_frames
+from edgekit.data.frames import Frames, open_frames, spaced, without_masks
 from edgekit.errors import CheckFailed
 from edgekit.evaluate import verdict
-from edgekit.evaluate.comparison import Comparison
+from edgekit.evaluate.comparison import Comparison, OutputKinds
 from edgekit.evaluate.fingerprints import Colours, Fingerprints
 from edgekit.evaluate.results import OutputResult
 from edgekit.frontend.onnx_file import load_model
@@ -36,8 +37,9 @@ from edgekit.quantize.precision import WideRequest
 from edgekit.recipe import Recipe
 from edgekit.runners import float_runner, on_simulator
 from edgekit.targets import Sdk, find_sdk
-from edgekit.tensors import Feed, PixelAdapter
+from edgekit.tensors import Feed, PixelAdapter, are_large
 from edgekit.tidl import options as keys
+from edgekit.tidl.artifacts import RUINED
 from edgekit.tidl.artifacts.verification import verify_folder
 from edgekit.tidl.model_file import save, save_for_tidl, steadied
 from edgekit.tidl.offload.meta_arch import MetaArch
@@ -49,6 +51,7 @@ from edgekit.toolchain import Toolchain
 from edgekit.toolchain.compiling import compile_with
 
 _CHECK_FRAMES = 4
+_FEW_VALUES = 16
 _TYPICAL_FRAMES = 8
 _SEEN_FRAMES = 16
 
@@ -96,11 +99,13 @@ class Predicted:
     manifest: Manifest
     imported: Imported
     expected: ExpectedError
+    check_frames: Frames
+    failed: tuple[Check, ...]
     warnings: list[str]
 
 
 def read_frames(job: Job, source: UserModel, path: Path) -> Calibration:
-    frames = open_frames(path, source.inputs, job.recipe.preprocess)
+    frames = without_masks(open_frames(path, source.inputs, job.recipe.preprocess), path, needs_pictures=True)
     seen = Fingerprints(Colours.of(source.inputs, frames.adapters))
     selection = select(frames.mapped(seen.note), frames.names, are_images=bool(frames.adapters))
     seen.write(job.folder)
@@ -178,10 +183,12 @@ def predict(job: Job, meta: MetaArch | None, handed: Handed, calibration: Calibr
         tolerances=prediction.tolerances(imported, manifest.options),
         inferred_rules=prediction.inferred_rules(imported),
     )
-    expected, found = _expected_error(Bundle(job.folder, manifest), calibration)
-    return Predicted(
-        manifest, imported, expected, [*doubts, *verdict.broken_outputs(found), *verdict.cautions(found)]
-    )
+    expected, found, frames = _expected_error(Bundle(job.folder, manifest), calibration)
+    ruin = [*verdict.broken_outputs(found), *verdict.useless_outputs(found)]
+    failed = (Check("accuracy", "failed", f"In simulation: {' '.join(ruin)}", RUINED),) if ruin else ()
+    doubts += [caution for caution in verdict.cautions(found) if caution not in ruin]
+    checked = frames[: 1 if are_large(manifest.outputs) else _CHECK_FRAMES]
+    return Predicted(manifest, imported, expected, checked, failed, doubts)
 
 
 def run_compiler(job: Job, tools: Toolchain, handed: Handed, predicted: Predicted) -> None:
@@ -203,6 +210,10 @@ def finish_bundle(manifest: Manifest, folder: Path) -> None:
         )
 
 
+def note_checks(folder: Path, checks: tuple[Check, ...]) -> None:
+    replace(Bundle.open(folder).manifest, checks=checks).write(folder)
+
+
 def _manifest(job: Job, source: UserModel, prepared: Prepared, calibration: Calibration) -> Manifest:
     recipe, sdk, tools = job.recipe, job.sdk, job.tools
     inputs = {"model": source.file_name, "calib": calibration.path.name, "frames": len(calibration.frames)}
@@ -215,7 +226,8 @@ def _manifest(job: Job, source: UserModel, prepared: Prepared, calibration: Cali
         bits=recipe.compile.bits,
         inputs=source.inputs,
         outputs=tuple(map(spec_of, prepared.model.graph.outputs)),
-        preprocess=recipe.preprocess,
+        preprocess=replace(recipe.preprocess, bit_depth=calibration.frames.bit_depth),
+        has_noise_frames=True,
         adapters=calibration.adapters,
         recipe=inputs | _portable(recipe),
         versions=_versions() | (tools.versions if tools else {}),
@@ -232,13 +244,21 @@ def _doubts(manifest: Manifest, imported: Imported) -> Iterator[str]:
         yield f"TIDL will round the parameters of {', '.join(changed[:5])} again. sim.onnx includes that."
 
 
-def _expected_error(new: Bundle, calibration: Calibration) -> tuple[ExpectedError, Comparison]:
-    """The simulator against float. The first frames stay in the bundle, as its check frames."""
+def _expected_error(new: Bundle, calibration: Calibration) -> tuple[ExpectedError, Comparison, Frames]:
+    """The simulator against float. Neither the frames nor their results stay in the bundle."""
     manifest, selection = new.manifest, calibration.selection
     # TIDL's calibration saw every frame, and clips the strongest: the few held back would hide that.
     held_back = bool(selection.held) and manifest.method == "static"
     frames = calibration.frames.picked(selection.held if held_back else selection.handed(_SEEN_FRAMES))
-    found, reference, kept = Comparison.of(manifest), float_runner(new), list[tuple[Feed, Feed]]()
+    reference = float_runner(new)
+    fixed_size = [spec.name for spec in manifest.outputs if -1 not in spec.shape]
+    spans = [
+        {name: np.array([outputs[name].min(initial=0), outputs[name].max(initial=0)]) for name in fixed_size}
+        for outputs in (reference.run(frame).outputs for frame in frames[:_CHECK_FRAMES])
+    ]
+    write_npz(new.path / CHECK_RESULTS, spans)
+    write_npz(new.path / CHECK_FRAMES, [_noise_like(frames[0], manifest.adapters)])
+    found = Comparison.of(manifest, OutputKinds.of(new))
     with on_simulator(new) as simulator:
         for frame in tracked(frames, "Evaluating", len(frames)):
             expected = reference.run(frame).outputs
@@ -246,12 +266,26 @@ def _expected_error(new: Bundle, calibration: Calibration) -> tuple[ExpectedErro
             run = simulator.run(frame)
             found.add(expected, run.outputs)
             found.seconds.append(run.seconds)
-            kept = [*kept, (frame, expected)][:_CHECK_FRAMES]
-    fixed_size = [spec.name for spec in manifest.outputs if -1 not in spec.shape]
-    write_npz(new.path / CHECK_FRAMES, [frame for frame, _ in kept])
-    write_npz(new.path / CHECK_RESULTS, [{name: results[name] for name in fixed_size} for _, results in kept])
     outputs = tuple(map(OutputResult.of, found.outputs))
-    return ExpectedError(frames=len(frames), held_back=held_back, mad=found.total.mad, outputs=outputs), found
+    return (
+        ExpectedError(frames=len(frames), held_back=held_back, mad=found.total.mad, outputs=outputs),
+        found,
+        frames,
+    )
+
+
+def _noise_like(frame: Feed, adapters: Mapping[str, PixelAdapter]) -> Feed:
+    """Values like the frame's, in no order. An input of a few numbers, such as a size, stays."""
+    rng, noise = np.random.default_rng(0), dict(frame)
+    for name, values in frame.items():
+        if name in adapters:
+            noise[name] = adapters[name].normalised(
+                rng.integers(0, 256, values.shape, np.uint8).astype(values.dtype)
+            )
+        elif values.size > _FEW_VALUES:
+            ordered = np.sort(values, None)
+            noise[name] = rng.choice(ordered[spaced(range(values.size), _FEW_VALUES)], values.shape)
+    return noise
 
 
 def _portable(recipe: Recipe) -> dict[str, object]:

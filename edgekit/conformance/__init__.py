@@ -14,6 +14,7 @@ from edgekit.options import override
 from edgekit.recipe import load_recipe
 from edgekit.runners.tidl import on_emulator
 from edgekit.tensors import Feed
+from edgekit.tidl.artifacts import RUINED
 from edgekit.toolchain import Toolchain
 
 _SECONDS = 60.0
@@ -40,7 +41,7 @@ def trial(case: Case, folder: Path, tools: Toolchain, sdk: str) -> Failure | Non
         return Failure("compile-failed", error.cause)
     for done in (done for done in result.rewrites if not done.kept):
         return Failure("rewrite-differs", f"The rewrite {done.rule} changed the results.")
-    for check in (check for check in result.checks if check.status != "confirmed"):
+    for check in (check for check in result.checks if check.status != "confirmed" and check.code != RUINED):
         return Failure(check.code or f"{check.name}-unchecked", check.message)
     return _as_an_app(Bundle.open(recipe.bundle), tools, case.frames[0])
 

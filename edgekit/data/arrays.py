@@ -131,8 +131,10 @@ def _reading(path: Path) -> Iterator[None]:
 def frame_readers(path: Path, inputs: Sequence[TensorSpec]) -> list[Callable[[], Feed]]:
     """A function for each frame in the file, which reads it."""
     stored = open_arrays(path)
-    if len(inputs) == len(stored) == 1:
-        stored = {inputs[0].name: next(iter(stored.values()))}
+    if len(inputs) == 1 and inputs[0].name not in stored:
+        fitting = [array for array in stored.values() if len(stored) == 1 or fits(array, inputs[0])]
+        rest_are_labels = all(array.dtype.kind in "iub" for array in stored.values() if array not in fitting)
+        stored = {inputs[0].name: fitting[0]} if len(fitting) == 1 and rest_are_labels else stored
     if missing := [spec.name for spec in inputs if spec.name not in stored]:
         raise InputError(
             f"{path} has no array for the input `{missing[0]}`; it names {', '.join(stored) or 'none'}.",
@@ -152,6 +154,14 @@ def frame_readers(path: Path, inputs: Sequence[TensorSpec]) -> list[Callable[[],
         return {name: column.read(index) for name, column in columns.items()}
 
     return [partial(read, index) for index in range(counts.pop())]
+
+
+def fits(stored: StoredArray, spec: TensorSpec) -> bool:
+    try:
+        _Column(stored, _sized(spec, stored.shape, True))
+    except InputError:
+        return False
+    return True
 
 
 def _sized(spec: TensorSpec, saved: Shape, split: bool) -> TensorSpec:

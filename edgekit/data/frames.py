@@ -9,15 +9,17 @@ from itertools import compress
 from pathlib import Path
 from typing import overload
 
+import numpy as np
+
 from edgekit.data import arrays, images
-from edgekit.data.preprocess import ImageInput
+from edgekit.data.preprocess import ImageInput, channel_axis
 from edgekit.errors import InputError
 from edgekit.recipe import Preprocess
 from edgekit.shell import quoted
 from edgekit.tensors import Feed, PixelAdapter, TensorSpec
 
 _LITTER = frozenset({"__MACOSX", "@eaDir", "$RECYCLE.BIN"})  # folders of thumbnails and deleted files
-_LOOKED_AT = 8  # images, to tell how many bits a set uses
+_NEAR_THE_END = 0.6
 _SOURCES = "Name a folder of images (PNG, JPEG, BMP, TIFF or WebP), an .npy, an .npz, or a folder of arrays."
 
 
@@ -30,6 +32,7 @@ class Frames(Sequence[Feed]):
     adapters: dict[str, PixelAdapter] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
     paths: Sequence[Path] = ()  # each frame's image file; empty for arrays
+    bit_depth: int | None = None  # of its 16-bit files, if they use fewer
 
     def sizes(self, index: int) -> tuple[int, int] | None:
         """The width and height of a frame's upright image, if it has one."""
@@ -116,20 +119,48 @@ def _from_images(files: dict[str, Path], inputs: Sequence[TensorSpec], preproces
     target = ImageInput(replace(inputs[0], shape=tuple(map(abs, shape))), preprocess)  # a free batch is 1
 
     def reader(path: Path) -> Callable[[], Feed]:
-        return lambda: {name: target.tensor(images.read_image(path))}
+        return lambda: {name: target.tensor(images.read_image(path, bit_depth=depth))}
 
     adapters = {name: target.adapter} if target.adapter else {}
-    paths, warnings = list(files.values()), target.warnings()
+    target.require_plausible()
+    paths, warnings = list(files.values()), []
     with ThreadPoolExecutor(2) as pool:
         paged = list(compress(files, pool.map(images.check_image, paths)))
     if paged:
         warnings.append(f"Only the first page is used of {len(paged)} image(s), such as {paged[0]}.")
-    if all(map(images.underfills_16_bits, paths[:: 1 + len(paths) // _LOOKED_AT])):
-        warnings.append(
-            f"The 16-bit images, such as {next(iter(files))}, use at most 14 of their bits. Only the high "
-            "byte is read, so they come out dark. Scale them to 16 bits, or save them as an .npy."
+    depth = preprocess.bit_depth or _bit_depth(paths)
+    return Frames(list(files), list(map(reader, paths)), adapters, warnings, paths, depth)
+
+
+def _bit_depth(paths: Sequence[Path]) -> int | None:
+    """A sensor's 12 bits are often saved as they are. Its brightest frame then comes near their end."""
+    peak = -1
+    for path in paths:
+        if (found := images.deep_peak(path)) is None or (peak := max(peak, found)) >= 1 << 14:
+            return None
+    depth = next(bits for bits in (8, 10, 12, 14) if peak < 1 << bits)
+    if peak < _NEAR_THE_END * (1 << depth):
+        raise InputError(
+            f"The 16-bit images, such as {paths[0]}, reach only {peak}: they may be dark, or use fewer bits.",
+            "Give the sensor's bits with --bit-depth, or as `bit_depth` under [preprocess].",
         )
-    return Frames(list(files), list(map(reader, paths)), adapters, warnings, paths)
+    return depth
+
+
+def without_masks(frames: Frames, source: Path, *, needs_pictures: bool) -> Frames:
+    """Label images often lie among the pictures, and show nothing of what the model will see."""
+    with ThreadPoolExecutor(2) as pool:
+        masks = list(pool.map(images.is_mask, frames.paths))
+    if masks and all(masks) and needs_pictures:
+        raise InputError(
+            f"The images in {source}, such as {frames.names[0]}, are masks or of one colour.",
+            "Name the pictures that the model will see. If it takes such images, save them as an .npy.",
+        )
+    if all(masks) or not any(masks):
+        return frames
+    left_out = f"Left out {sum(masks)} mask(s) or blank image(s), such as {frames.names[masks.index(True)]}."
+    pictures = frames.picked([index for index, is_mask in enumerate(masks) if not is_mask])
+    return replace(pictures, warnings=[*frames.warnings, left_out])
 
 
 def _from_arrays(files: dict[str, Path], inputs: Sequence[TensorSpec], preprocess: Preprocess) -> Frames:
@@ -139,8 +170,26 @@ def _from_arrays(files: dict[str, Path], inputs: Sequence[TensorSpec], preproces
         stack = arrays.frame_readers(path, inputs)
         names += [name] if len(stack) == 1 else [f"{name}[{index}]" for index in range(len(stack))]
         readers += stack
-    ignored = "Arrays are taken in the model's own units, so the preprocessing settings were not applied."
-    return Frames(names, readers, warnings=[ignored] if preprocess != Preprocess() else [])
+    frames = Frames(names, readers)
+    if frames and (adapter := _pixel_adapter(frames, inputs, preprocess)):
+        frames = frames.mapped(lambda frame: {name: adapter.normalised(x) for name, x in frame.items()})
+        return replace(frames, adapters={inputs[0].name: adapter})
+    return frames
+
+
+def _pixel_adapter(
+    frames: Frames, inputs: Sequence[TensorSpec], preprocess: Preprocess
+) -> PixelAdapter | None:
+    """For arrays that hold raw pixels, although the model takes normalised ones."""
+    spec, is_plain = inputs[0], not any(preprocess.mean) and set(preprocess.std) == {1}
+    if is_plain or len(inputs) > 1 or channel_axis(spec.shape) is None or np.dtype(spec.dtype).kind != "f":
+        return None
+    for values in (frame[spec.name] for frame in frames.picked(spaced(range(len(frames)), 8))):
+        if not np.array_equal(values, np.rint(values).clip(0, 255)):
+            return None
+    target = ImageInput(replace(spec, shape=values.shape), preprocess)
+    target.require_plausible()
+    return target.adapter
 
 
 def spaced(indices: Sequence[int], most: int) -> list[int]:

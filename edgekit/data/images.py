@@ -6,16 +6,20 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
 from PIL.ImageFile import ImageFile
 
 from edgekit.errors import InputError
+from edgekit.tensors import Array
 
 SUFFIXES = frozenset({".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".bmp", ".tif", ".tiff", ".webp"})
 UNREAD_SUFFIXES = frozenset({".gif", ".heic", ".heif", ".avif", ".jxl", ".dng", ".exr", ".pgm", ".ppm"})
 MAX_PIXELS = 150_000_000
+_MOST_MASK_COLOURS = 40
+_DEEP = re.compile(";16[BLN]")
 _FORMATS = ("PNG", "JPEG", "BMP", "TIFF", "WEBP")
 _DAMAGE = (OSError, ValueError, SyntaxError, EOFError, TypeError, LookupError, struct.error)
 _TURNS = {
@@ -34,16 +38,21 @@ warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 warnings.filterwarnings("ignore", category=UserWarning, module="PIL.TiffImagePlugin")
 
 
-def read_image(path: Path, *, upright: bool = True) -> Image.Image:
+def read_image(path: Path, *, upright: bool = True, bit_depth: int | None = None) -> Image.Image:
     """The first page. Unless `upright`, it is as stored, whatever its EXIF data say."""
     with opened(path) as image:
-        rgb, turn = _rgb(image, path), _TURNS.get(_orientation(image))
+        shallow = _narrowed(path, bit_depth) if bit_depth and bit_depth < 16 and is_deep(image) else image
+        rgb, turn = _rgb(shallow, path), turn_of(image)
         return rgb.transpose(turn) if upright and turn is not None else rgb
 
 
 def upright_size(path: Path) -> tuple[int, int]:
     with opened(path) as image:
         return (image.height, image.width) if _orientation(image) in (5, 6, 7, 8) else image.size
+
+
+def turn_of(image: Image.Image) -> Image.Transpose | None:
+    return _TURNS.get(_orientation(image))
 
 
 def is_turned(image: Image.Image) -> bool:
@@ -63,12 +72,59 @@ def check_image(path: Path) -> bool:
         return has_pages
 
 
-def underfills_16_bits(path: Path) -> bool:
-    """Whether it is a 16-bit file that leaves the top two bits unused, as a 12-bit sensor does."""
+def is_deep(image: ImageFile) -> bool:
+    """Pillow opens 16-bit colour as RGB, and only the decoder's raw mode tells, until the file is read."""
+    return image.mode.startswith("I") or any(_DEEP.search(str(tile.args)) for tile in image.tile)
+
+
+def stored_values(path: Path) -> Array:
+    """With all 16 bits, if it has them."""
     with opened(path) as image:
-        # Pillow opens 16-bit colour as RGB, and only the decoder's raw mode tells.
-        is_deep = image.mode.startswith("I") or any(re.search(";16[BLN]", str(t.args)) for t in image.tile)
-        return is_deep and bool(np.asarray(_rgb(image, path)).max() < 1 << 6)
+        is_split = is_deep(image) and not image.mode.startswith("I")
+        values = np.asarray(image)
+    if not is_split:
+        return values
+    with opened(path) as image:  # read in the other byte order, it gives the low bytes
+        image.tile = [tile._replace(args=_other_order(tile.args)) for tile in image.tile]
+        return np.asarray(values.astype(np.uint16) << 8 | np.asarray(image))
+
+
+def deep_peak(path: Path) -> int | None:
+    """The largest value, if it is a 16-bit file."""
+    with opened(path) as image:
+        if not is_deep(image):
+            return None
+    return int(np.atleast_3d(stored_values(path))[..., :3].max())
+
+
+def _other_order(arguments: Any) -> Any:
+    if isinstance(arguments, tuple):
+        return _other_order(arguments[0]), *arguments[1:]
+    return _DEEP.sub(lambda found: ";16L" if found[0] == ";16B" else ";16B", arguments)
+
+
+def _narrowed(path: Path, bit_depth: int) -> Image.Image:
+    values = stored_values(path)
+    values = values[..., :3] if values.ndim == 3 else values
+    if values.max() >> bit_depth:
+        raise InputError(
+            f"{path} has values up to {values.max()}, beyond the {bit_depth} bits of `bit_depth`.",
+            "Give all frames one depth, and compile with that as --bit-depth.",
+        )
+    return Image.fromarray((values >> bit_depth - 8).astype(np.uint8))
+
+
+def is_mask(path: Path) -> bool:
+    """A few flat colours, as in a label image or a blank one. No camera's picture is so plain."""
+    with opened(path) as image:
+        if image.format in ("JPEG", "MPO"):
+            image.draft(None, (256, 256))
+        if (image.convert("I") if image.mode.startswith("I") else image).getcolors(
+            _MOST_MASK_COLOURS
+        ) is None:
+            return False
+        values = np.atleast_3d(np.asarray(image))
+    return bool(values.shape[1] > 1 and (values[:, 1:] == values[:, :-1]).all(2).mean() > 0.8)
 
 
 @contextmanager

@@ -122,19 +122,21 @@ class ImageInput:
             values = values.transpose(2, 0, 1)
         return np.array(np.broadcast_to(values, self._spec.shape), self._spec.dtype, order="C")
 
-    def warnings(self) -> list[str]:
+    def require_plausible(self) -> None:
+        """A wrong mean or std harms float and int8 alike, so no comparison would show it."""
         mean, std = self._preprocess.mean, self._preprocess.std
-        if not self.adapter:
-            unused = any(mean) or set(std) != {1}
-            return [f"`{self._spec.name}` takes whole pixels, so mean and std were not applied."] * unused
+        if not self.adapter and (any(mean) or set(std) != {1}):
+            raise InputError(
+                f"`{self._spec.name}` takes whole pixels, so a mean and std cannot be applied.",
+                "Leave them out: such a model normalises by itself.",
+            )
         if 0 < max(map(abs, mean)) <= 1 or max(std) < 1:
-            mean_255, std_255 = ([value * 255 for value in part] for part in (mean, std))
-            return [
-                f"mean {listed(mean)} and std {listed(std)} look meant for pixels from 0 to 1, but pixels "
-                f"run from 0 to 255 here. If so, use --mean {listed(tuple(mean_255))} --std "
-                f"{listed(tuple(std_255))}. This mistake harms float and int8 alike, so eval cannot show it."
-            ]
-        return []
+            mean_255, std_255 = (tuple(v * 255 if abs(v) <= 1 else v for v in part) for part in (mean, std))
+            raise InputError(
+                f"mean {listed(mean)} and std {listed(std)} are for pixels from 0 to 1, but pixels run from "
+                "0 to 255 here.",
+                f"Compile with --mean {listed(mean_255)} --std {listed(std_255)}.",
+            )
 
     def _per_channel(self, key: str, values: tuple[Number, ...]) -> tuple[Number, ...]:
         if len(values) not in (1, self._channels):

@@ -10,7 +10,7 @@ from edgekit.bundle import CHECK_FRAMES, FLOAT, PROTOTXT, Bundle
 from edgekit.commands import Compile
 from edgekit.data.frames import open_frames
 from edgekit.errors import InputError
-from edgekit.evaluate.fingerprints import is_calibration
+from edgekit.evaluate.fingerprints import is_calibration, recorded_calibration
 from edgekit.evaluate.layer_access import SharedLayer, nodes_behind
 from edgekit.graph.nodes import is_listable
 from edgekit.graph.session import Session
@@ -90,9 +90,10 @@ class Commands:
 
     @cached_property
     def calibration(self) -> Path | None:
-        """A bundle records the name and the digests of its frames, but not where they are."""
+        """Known by its digests, wherever it lies now."""
         places = (self.recipe.calib, *self._near("calib"))
-        return next((path for path in places if path and is_calibration(path, self.bundle)), None)
+        found = (path for path in places if path and is_calibration(path, self.bundle))
+        return next(found, None) or recorded_calibration(self.bundle)
 
     @cached_property
     def _model(self) -> Path | None:

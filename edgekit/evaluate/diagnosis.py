@@ -7,20 +7,20 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-from edgekit.bundle import CHECK_FRAMES
-from edgekit.data.frames import Frames, open_frames, spaced
+from edgekit.data.frames import Frames, spaced
 from edgekit.evaluate import verdict
 from edgekit.evaluate.advice import Commands
 from edgekit.evaluate.comparison import OutputComparison
-from edgekit.evaluate.fingerprints import Colours, Fingerprints
+from edgekit.evaluate.fingerprints import Colours, Fingerprints, own_frames
 from edgekit.evaluate.ladder import Evaluation
 from edgekit.evaluate.layers import Culprit, Layers
 from edgekit.evaluate.results import LayerError, Verdict
 from edgekit.evaluate.tasks import Task, TaskScore
-from edgekit.graph.session import in_parallel
+from edgekit.graph.session import mapper_for
 from edgekit.recipe import EvalSettings
 from edgekit.runners import Runner
 from edgekit.tensors import Feed
+from edgekit.tidl.artifacts import MISMATCHES
 
 _LAYER_FRAMES = 2  # spread over the data; the worst frames come on top
 _LOST_DB = 10.0  # healthy detectors come down to 15 dB
@@ -29,6 +29,7 @@ _BROKEN_LAYER_DB, _HARMED_DB = 10.0, 35.0  # a layer's local error, and an outpu
 _UNUSED_RANGE = 0.1
 _LOST_SHARE = 0.1  # of float's score on the labels
 _LOST_AGREEMENT = 0.7
+_FEWEST_SCORED = 30
 _SIMULATOR = "The simulator is the first step to lose accuracy, so quantization is at fault."
 _CALIBRATION = "The simulator is the first step to lose accuracy, and calibration is at fault"
 _MIRRORED = (
@@ -81,11 +82,10 @@ class Diagnosis:
             return faults[0]
         if score and any(gate.decided and not gate.passed for gate in score.gates) and not self._float():
             return score.failures[0]
-        if score and score.enough_frames:
-            least = (1 - _LOST_SHARE) * score.float if score.labelled else _LOST_AGREEMENT
-            if score.quantized < least:
-                title = score.metrics[0].title
-                return f"Its {title} is {score.quantized:.1%}, where float's is {score.float:.1%}."
+        if score and score.enough_frames and score.quantized < _least(score):
+            return (
+                f"Its {score.metrics[0].title} is {score.quantized:.1%}, where float's is {score.float:.1%}."
+            )
         if far := verdict.distance(found, _LOST_DB_IF_CLIPPING if self._clipping else _LOST_DB):
             return far
         if broken := self._broken_layer:
@@ -96,10 +96,21 @@ class Diagnosis:
         if self._swap_gain:
             yield self._swap_gain
         # Whether a mismatch that compile found will do is for the user's limits to say.
-        is_known = any(check.status == "failed" for check in self.evaluation.bundle.manifest.checks)
+        is_known = any(check.code in MISMATCHES for check in self.evaluation.bundle.manifest.checks)
         for measured in self.evaluation.beyond_simulator:
             if not is_known or verdict.distance(measured.against_float, _LOST_DB):
                 yield from measured.departures
+
+    @property
+    def seen_frames(self) -> int:
+        """How many of the frames calibration saw too."""
+        return self.evaluation.seen.shared_with(self._calibration)
+
+    @property
+    def keeps_its_task(self) -> bool:
+        """A classifier can, although its logits lie far from float's."""
+        score = self.evaluation.top.score
+        return bool(score and score.frames >= _FEWEST_SCORED and score.quantized >= _least(score))
 
     def warnings(self) -> Iterator[str]:
         if self._clipping:
@@ -108,7 +119,7 @@ class Diagnosis:
             yield _MIRRORED
         if 2 * (distinct := len(self.evaluation.seen.frames)) <= len(self.frames):
             yield f"These {len(self.frames)} frames are copies of only {distinct}. Judge the model on more."
-        if self.limits.data and (shared := self.evaluation.seen.shared_with(self._calibration)):
+        if self.limits.data and (shared := self.seen_frames):
             yield (
                 f"{shared} of these {len(self.frames)} frame(s) are calibration frames, which flatter the "
                 "figures. Judge the model on others."
@@ -133,6 +144,8 @@ class Diagnosis:
         score = self.evaluation.top.sim_score
         if score is None:
             return None
+        if score.labelled and score.float_fault:
+            return Verdict("float", score.float_fault)
         metrics = {metric.name: metric for metric in score.metrics}
         for gate in (gate for gate in score.gates if not gate.passed):
             metric = metrics[gate.metric]
@@ -235,9 +248,7 @@ class Diagnosis:
     def _clipping(self) -> dict[str, float]:
         if self.limits.data is None:
             return {}
-        bundle = self.evaluation.bundle
-        usual = open_frames(bundle.path / CHECK_FRAMES, bundle.manifest.inputs, bundle.manifest.preprocess)
-        return self.layers.leaving_range(self._probes, usual)
+        return self.layers.leaving_range(self._probes, own_frames(self.evaluation.bundle)[1])
 
     @property
     def _clipped_tensors(self) -> str:
@@ -262,7 +273,7 @@ def gain_from_swapping(task: Task[Any], frames: Frames, colours: Colours, refere
 
     def scored(indices: Sequence[int]) -> TaskScore:
         scorer = task.scorer()
-        for results in in_parallel(both, indices):
+        for results in mapper_for(task.outputs)(both, indices):
             scorer.add(*results)
         return scorer.result()
 
@@ -279,3 +290,7 @@ def gain_from_swapping(task: Task[Any], frames: Frames, colours: Colours, refere
             f"to {main.quantized:.1%} on {score.frames} frames."
         )
     return None
+
+
+def _least(score: TaskScore) -> float:
+    return (1 - _LOST_SHARE) * score.float if score.labelled else _LOST_AGREEMENT

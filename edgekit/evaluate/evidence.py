@@ -1,15 +1,39 @@
 """What the page shows beyond the JSON. Only two numbers a frame grow with the data."""
 
-from collections.abc import Sequence
+import tempfile
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from edgekit.evaluate.tasks import Task
+from edgekit.metrics import in_parts
 from edgekit.tensors import Array, Feed
 
 _BINS = 64
+
+
+class Shelved(Mapping[str, Array]):
+    """Tensors that wait in a temporary file, since a segmenter's scores can take 160 MB a frame."""
+
+    def __init__(self, tensors: Mapping[str, Array]) -> None:
+        self._file, self._starts = tempfile.TemporaryFile(), {}  # noqa: SIM115
+        weakref.finalize(self, self._file.close)
+        for name, values in tensors.items():
+            self._starts[name] = self._file.tell()
+            np.save(self._file, values)
+
+    def __getitem__(self, name: str) -> Array:
+        self._file.seek(self._starts[name])
+        return np.asarray(np.load(self._file))
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._starts)
+
+    def __len__(self) -> int:
+        return len(self._starts)
 
 
 @dataclass(frozen=True)
@@ -18,8 +42,8 @@ class Sample:
     index: int
     figure: float
     frame: Feed
-    expected: Feed  # float's outputs
-    actual: Feed  # the top step's
+    expected: Mapping[str, Array]  # float's outputs
+    actual: Mapping[str, Array]  # the top step's
 
 
 @dataclass(frozen=True)
@@ -30,11 +54,19 @@ class Histogram:
     actual: Array
 
     @classmethod
-    def of(cls, tensor: str, expected: Sequence[Array], actual: Sequence[Array]) -> "Histogram":
-        sides = [np.concatenate([part.ravel() for part in side]).astype("f8") for side in (expected, actual)]
-        sides = [side[np.isfinite(side)] for side in sides]
-        edges = np.histogram_bin_edges(np.concatenate(sides), _BINS)
-        return cls(tensor, edges, np.histogram(sides[0], edges)[0], np.histogram(sides[1], edges)[0])
+    def of(cls, tensor: str, pairs: Callable[[], Iterable[tuple[Array, Array]]]) -> "Histogram":
+        """`pairs` gives float's values and the quantized ones, frame by frame."""
+
+        def parts() -> Iterator[tuple[int, Array]]:
+            for pair in pairs():
+                for side, values in enumerate(pair):
+                    yield from ((side, part[np.isfinite(part)]) for part in in_parts(values))
+
+        ends = [end for _, part in parts() if part.size for end in (part.min(), part.max())]
+        edges, counts = np.histogram_bin_edges(ends, _BINS), np.zeros((2, _BINS), np.int64)
+        for side, part in parts():
+            counts[side] += np.histogram(part, _BINS, (edges[0], edges[-1]))[0]
+        return cls(tensor, edges, *counts)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -9,8 +9,9 @@ from pathlib import Path
 
 import numpy as np
 
-from edgekit.bundle import CALIBRATION, Bundle
-from edgekit.data.frames import open_frames
+from edgekit.bundle import CALIBRATION, CHECK_FRAMES, Bundle
+from edgekit.bundle.sources import Sources, located
+from edgekit.data.frames import Frames, open_frames, spaced, without_masks
 from edgekit.errors import InputError
 from edgekit.tensors import Array, Feed, PixelAdapter, TensorSpec
 
@@ -89,7 +90,26 @@ def is_calibration(source: Path, bundle: Bundle) -> bool:
     """Whether the frames at `source` start with one that the bundle was calibrated on."""
     first = Fingerprints()
     try:
-        first.note(open_frames(source, bundle.manifest.inputs, bundle.manifest.preprocess)[0])
+        frames = open_frames(source, bundle.manifest.inputs, bundle.manifest.preprocess)
+        first.note(without_masks(frames, source, needs_pictures=False)[0])
     except InputError:
         return False
     return first.shared_with(Fingerprints.of_calibration(bundle)) > 0
+
+
+def recorded_calibration(bundle: Bundle) -> Path | None:
+    """The calibration set, if it still lies where it was."""
+    relative = Sources.read(bundle.path).calib
+    path = located(bundle.path, relative) if relative else None
+    return path if path and is_calibration(path, bundle) else None
+
+
+def own_frames(bundle: Bundle) -> tuple[Path, Frames, bool]:
+    """A few frames for when the user names none, their source, and whether they are real."""
+    manifest = bundle.manifest
+    real = recorded_calibration(bundle) if manifest.has_noise_frames else None
+    source = real or bundle.path / CHECK_FRAMES
+    frames = without_masks(
+        open_frames(source, manifest.inputs, manifest.preprocess), source, needs_pictures=False
+    )
+    return source, frames.picked(spaced(range(len(frames)), 4)), bool(real) or not manifest.has_noise_frames

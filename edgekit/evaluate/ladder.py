@@ -10,11 +10,11 @@ from edgekit.data.frames import Frames
 from edgekit.errors import EdgekitError
 from edgekit.evaluate import verdict
 from edgekit.evaluate.comparison import Comparison, OutputKinds
-from edgekit.evaluate.evidence import Sample
+from edgekit.evaluate.evidence import Sample, Shelved
 from edgekit.evaluate.fingerprints import Colours, Fingerprints
 from edgekit.evaluate.results import PlaceName, Step
 from edgekit.evaluate.tasks import Scorer, Task, TaskScore
-from edgekit.graph.session import in_parallel
+from edgekit.graph.session import mapper_for
 from edgekit.progress import tracked
 from edgekit.recipe import EvalSettings
 from edgekit.runners import HostRunner, Inference, LatencySplit, Runner
@@ -116,7 +116,7 @@ class Evaluation:
         cls, place: Place, bundle: Bundle, frames: Frames, reference: Runner, task: Task[Any] | None
     ) -> "Evaluation":
         manifest = bundle.manifest
-        simulator = None if place.name == "sim" else HostRunner(bundle.path / SIM)
+        simulator = None if place.name == "sim" else HostRunner(bundle, SIM)
         top = Measurement.at(place, bundle, task)
         seen = Fingerprints(Colours.of(manifest.inputs, manifest.adapters))
         evaluation = cls(bundle, reference, top, seen)
@@ -128,7 +128,8 @@ class Evaluation:
             return frame, reference.run(frame).outputs, simulator.run(frame).outputs if simulator else None
 
         with place.runner as runner:
-            prepared = tracked(in_parallel(ahead, range(len(frames))), "Evaluating", len(frames))
+            mapped = mapper_for(manifest.outputs)
+            prepared = tracked(mapped(ahead, range(len(frames))), "Evaluating", len(frames))
             for index, (frame, expected, simulated) in enumerate(prepared):
                 top.against_float.check_frame(manifest, frame, expected)
                 run = runner.run(frame)
@@ -145,7 +146,7 @@ class Evaluation:
 
     def emulate(self, place: Place) -> None:
         """Run the board's worst frames, which show best on which side of the emulator a fault lies."""
-        manifest, simulator = self.bundle.manifest, HostRunner(self.bundle.path / SIM)
+        manifest, simulator = self.bundle.manifest, HostRunner(self.bundle, SIM)
         measured, to_board = (
             replace(Measurement.at(place, self.bundle), is_top=False),
             Comparison.of(manifest),
@@ -155,8 +156,8 @@ class Evaluation:
             with place.runner as runner:
                 for sample in tracked(samples, "Running TI's emulator", len(samples)):
                     run = runner.run(sample.frame)
-                    measured.add(sample.expected, simulator.run(sample.frame).outputs, run)
-                    to_board.add(run.outputs, sample.actual)
+                    measured.add(dict(sample.expected), simulator.run(sample.frame).outputs, run)
+                    to_board.add(run.outputs, dict(sample.actual))
         except EdgekitError as error:  # the board's figures stand without it
             self.emulator = error.cause
         else:
@@ -198,6 +199,9 @@ class Evaluation:
         # NaN is the worst, and the error decides between frames with the same answer.
         self.worst.sort(key=lambda kept: (kept.figure == kept.figure, -kept.figure, -self.errors[kept.index]))
         del self.worst[_WORST_FRAMES:]
+        for rank, kept in enumerate(self.worst):
+            if kept is sample:
+                self.worst[rank] = replace(kept, expected=Shelved(kept.expected), actual=Shelved(kept.actual))
 
 
 def _step(measured: Measurement, previous: Comparison, limits: EvalSettings) -> Step:

@@ -143,7 +143,7 @@ class Layers:
             return []
         expected, names = self._float.run(frame), {error.tensor for error in _noisiest(errors)}
         return [
-            Histogram.of(layer.name, [expected[layer.name]], [values])
+            Histogram.of(layer.name, [(expected[layer.name], values)].copy)
             for layer, values in self._in_float_units(self._whole.run(frame), expected)
             if layer.name in names
         ]

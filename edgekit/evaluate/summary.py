@@ -1,6 +1,7 @@
 """From a diagnosis to what `eval` returns, and to what its page shows besides."""
 
 import statistics
+from collections.abc import Iterator
 
 from edgekit.evaluate import verdict
 from edgekit.evaluate.diagnosis import Diagnosis
@@ -9,26 +10,29 @@ from edgekit.evaluate.results import EvalResult, Latency, OutputResult, WorstFra
 from edgekit.runners import median_split
 from edgekit.tidl.artifacts import faults_of
 
-_NO_DATA = (
-    "No --data was given, so these figures come from the bundle's few check frames. "
-    "They are from the calibration set: judge the model on other frames."
+_NO_DATA = "No --data was given, so these figures come from a few check frames of the calibration set."
+_NOISE = (
+    "No --data was given and the calibration set has moved, so the check frames are noise. They show only "
+    "that the model runs."
 )
+_MOST_SEEN = 0.1  # of the frames
 
 
-def result_of(diagnosis: Diagnosis, *, with_layers: bool) -> EvalResult:
+def result_of(diagnosis: Diagnosis, *, with_layers: bool, are_real: bool) -> EvalResult:
     evaluation, limits = diagnosis.evaluation, diagnosis.limits
     place, found, score = evaluation.top.place, evaluation.top.against_float, evaluation.top.score
-    broken = tuple(verdict.broken_outputs(found))
+    broken = tuple(verdict.broken_outputs(found) if are_real else verdict.not_finite(found))
     has_limits = limits.max_mad is not None or bool(score and score.gates)
     failures = [
         *broken,
-        *(() if broken or has_limits else verdict.useless_outputs(found)),
+        *(() if broken or diagnosis.keeps_its_task or not are_real else verdict.useless_outputs(found)),
+        *(_unfit_frames(diagnosis) if has_limits else ()),
         *verdict.missed_limits(found, limits.max_mad),
         *(score.failures if score else ()),
         *(() if broken else diagnosis.failures()),
     ]
     warnings = [
-        *(diagnosis.frames.warnings if limits.data else [_NO_DATA]),
+        *(diagnosis.frames.warnings if limits.data else [_NO_DATA if are_real else _NOISE]),
         *diagnosis.warnings(),
         *verdict.cautions(found),
         *(score.warnings if score else ()),
@@ -49,7 +53,7 @@ def result_of(diagnosis: Diagnosis, *, with_layers: bool) -> EvalResult:
         )
     )
     if limit and not place.is_board:
-        warnings.append(f"The latency limit of {limit:g} ms was not checked: that needs a board.")
+        failures.append(f"The latency limit of {limit:g} ms cannot be checked without a board.")
     elif limit and timing and median > limit:
         failures.append(f"The median latency, {median:.4g} ms, is above the limit of {limit:g} ms.")
     sim_loses = diagnosis.sim_loss is not None
@@ -78,20 +82,26 @@ def result_of(diagnosis: Diagnosis, *, with_layers: bool) -> EvalResult:
     )
 
 
+def _unfit_frames(diagnosis: Diagnosis) -> Iterator[str]:
+    seen, count = diagnosis.seen_frames, len(diagnosis.evaluation.seen.frames)
+    if diagnosis.limits.data is None:
+        yield "A limit on accuracy needs frames that calibration has not seen. Name them with --data."
+    elif seen > _MOST_SEEN * count:
+        yield f"The limits cannot be judged: calibration saw {seen} of the {count} frames. Name others."
+
+
 def evidence_of(diagnosis: Diagnosis) -> Evidence:
     evaluation = diagnosis.evaluation
-    outputs = [
-        Histogram.of(
-            spec.name,
-            [sample.expected[spec.name] for sample in evaluation.worst],
-            [sample.actual[spec.name] for sample in evaluation.worst],
+
+    def histogram(name: str) -> Histogram:
+        return Histogram.of(
+            name, lambda: ((one.expected[name], one.actual[name]) for one in evaluation.worst)
         )
-        for spec in evaluation.bundle.manifest.outputs
-    ]
+
     return Evidence(
         task=diagnosis.task,
         worst=evaluation.worst,
-        output_histograms=outputs,
+        output_histograms=[histogram(spec.name) for spec in evaluation.bundle.manifest.outputs],
         layer_histograms=diagnosis.layers.histograms(diagnosis.layer_errors, evaluation.worst[0].frame),
         errors=evaluation.errors,
         seconds=evaluation.top.against_float.seconds,

@@ -17,11 +17,12 @@ _FEW_RESULTS = 30  # values in an output of varying size, over all frames
 
 
 def broken_outputs(comparison: Comparison) -> Iterator[str]:
-    for output in (output for output in comparison.outputs if not output.is_idle):
+    yield from not_finite(comparison)
+    for output in (
+        output for output in comparison.outputs if output.difference.finite and not output.is_idle
+    ):
         name = output.spec.name
-        if not output.difference.finite:
-            yield f"Output {name} holds NaN or infinite values."
-        elif output.only_zeros and output.difference.signal > 0:
+        if output.only_zeros and output.difference.signal > 0:
             yield f"Output {name} is all zeros on every frame; the float model's is not."
         elif not output.values and output.float_values >= _FEW_RESULTS:
             yield f"Output {name} is empty on every frame; the float model's is not."
@@ -31,8 +32,13 @@ def broken_outputs(comparison: Comparison) -> Iterator[str]:
             yield _stuck(output)
 
 
+def not_finite(comparison: Comparison) -> Iterator[str]:
+    for output in (output for output in comparison.outputs if not output.difference.finite):
+        yield f"Output {output.spec.name} holds NaN or infinite values."
+
+
 def useless_outputs(comparison: Comparison) -> Iterator[str]:
-    """These fail unless the user's own limits say what will do."""
+    """These fail unless the task's score shows that the model still works."""
     for output in comparison.outputs:
         if output.sqnr_tells and output.difference.sqnr_db < _POOR_SQNR_DB:
             yield _far(output)

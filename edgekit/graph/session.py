@@ -5,14 +5,15 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 import onnx_ir as ir
 import onnxruntime as ort
 
 from edgekit.errors import InputError
-from edgekit.tensors import Array, Feed, TensorSpec
+from edgekit.metrics import Difference
+from edgekit.tensors import Array, Feed, TensorSpec, are_large
 
 if TYPE_CHECKING:
     import onnx
@@ -78,6 +79,11 @@ def in_parallel(work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
             yield waiting.popleft().result()
 
 
+def mapper_for(tensors: Iterable[TensorSpec]) -> Callable[..., Iterator[Any]]:
+    """Frames go one at a time if each makes tensors that are large."""
+    return map if are_large(tensors) else in_parallel
+
+
 def _refusal(verb: str, error: Exception) -> InputError:
     return InputError(
         f"onnxruntime cannot {verb} the model: {str(error).strip()}",
@@ -120,5 +126,5 @@ def _change(wanted: Array, got: Array) -> float:
     finite = np.isfinite(wanted)
     if (finite != np.isfinite(got)).any():
         return np.inf
-    wanted, got = wanted[finite].astype(np.float64), got[finite].astype(np.float64)
-    return float(np.sqrt(np.square(wanted - got).sum() / max(np.square(wanted).sum(), 1e-30)))
+    found = Difference.between(wanted[finite], got[finite])
+    return float(np.sqrt(found.noise / max(found.signal, 1e-30)))

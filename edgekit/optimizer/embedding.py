@@ -114,7 +114,8 @@ def embed(
                 f"levels, and {off.mean():.2g} on average.",
                 "Nothing was written. Upgrade onnxruntime-extensions, or preprocess outside the model.",
             )
-    warnings, jpeg_means = [] if paths else target.warnings(), []
+    target.require_plausible()
+    warnings, jpeg_means = [], []
     for path in paths:
         if obstacle := _obstacle(path):
             warnings.append(f"{path} {obstacle}: convert such files before the model gets them.")

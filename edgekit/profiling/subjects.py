@@ -5,10 +5,11 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from edgekit.bundle import CHECK_FRAMES, FLOAT, SIM, Bundle
+from edgekit.bundle import FLOAT, SIM, Bundle
 from edgekit.bundle.files import accelerator_files, cpu_files, simulator_files
 from edgekit.data.frames import open_frames
 from edgekit.errors import InputError
+from edgekit.evaluate.fingerprints import own_frames
 from edgekit.optimizer.files import files_of, load
 from edgekit.optimizer.samples import Shapes, open_samples
 from edgekit.recipe import Preprocess
@@ -53,7 +54,7 @@ def names_of(paths: Sequence[Path]) -> list[str]:
 def open_bundle(name: str, path: Path, data: Path | None, *, on_board: bool, cpu: bool) -> Subject:
     bundle = Bundle.open(path)
     needed = (cpu_files if cpu else accelerator_files) if on_board else simulator_files
-    files, source = needed(bundle), data or path / CHECK_FRAMES
+    files, source = needed(bundle), data or own_frames(bundle)[0]
     frames = open_frames(source, bundle.manifest.inputs, bundle.manifest.preprocess)
     model, warnings = SIM if SIM in files else None, frames.warnings if data else ()
     return Subject(name, path, files, model, list(frames[:_MOST_FRAMES]), source, warnings, bundle)

@@ -8,11 +8,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from edgekit.data.frames import spaced
-from edgekit.errors import EnvironmentFault
+from edgekit.data.preprocess import channel_axis
+from edgekit.errors import EnvironmentFault, InputError
 from edgekit.graph.session import in_parallel
 from edgekit.progress import tracked
 from edgekit.quantize.sensitivity import Profile
-from edgekit.tensors import Feed
+from edgekit.tensors import Array, Feed
 from edgekit.tidl.layers import Kind, Network
 from edgekit.tidl.simulate.arithmetic import FAINTEST, is_calibrated
 
@@ -72,23 +73,24 @@ def select(frames: Sequence[Feed], names: Sequence[str], *, are_images: bool) ->
             f"Only {len(kept)} calibration frame(s): too few to see the model's ranges. Give 32 or "
             "more typical ones."
         )
-    if _are_constant(frames, spaced(kept.tolist(), 8)):
-        warnings.append(
-            "The frames are constant or all alike, so they show nothing of real input. Give real frames."
+    first, *later = sample = [frames[index] for index in spaced(kept.tolist(), 8)]
+    if all(_is_flat(values) for frame in sample for values in frame.values()):
+        raise InputError(
+            "The calibration frames are constant or of one colour, so they show nothing of real input.",
+            "Give about 32 real frames.",
         )
+    if later and all(np.array_equal(frame[name], first[name]) for frame in later for name in first):
+        warnings.append("The frames are all alike, so they count as one. Give 32 or more typical ones.")
     tops = sorted({int(kept[index]) for index in peaks[kept].argmax(0)})
     others = [int(index) for index in kept if index not in tops]
     held = spaced(others, min(round(len(kept) / 7), _MOST_HELD))
     return Selection([int(index) for index in kept if index not in held], held, tops, warnings)
 
 
-def _are_constant(frames: Sequence[Feed], indices: list[int]) -> bool:
-    first, *others = (frames[index] for index in indices)
-    alike = bool(others) and all(
-        np.array_equal(frame[name], first[name]) for frame in others for name in first
-    )
-    arrays = [values for frame in (first, *others) for values in frame.values()]
-    return alike or all(values.size > 1 and values.min() == values.max() for values in arrays)
+def _is_flat(values: Array) -> bool:
+    if (axis := channel_axis(values.shape)) is not None and values.size > 4 * values.shape[axis]:
+        return not np.ptp(np.moveaxis(values, axis, 0).reshape(values.shape[axis], -1).astype(float), 1).any()
+    return bool(values.size > 1 and values.min() == values.max())
 
 
 def frames_that_fit(network: Network, most: int) -> int:

@@ -1,14 +1,15 @@
 """Carrying frames through a network one layer at a time, in float and in the chip's integers."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from edgekit.graph.draft import Draft, pruned
 from edgekit.graph.nodes import name_of, op_of
-from edgekit.graph.session import Session, in_parallel
+from edgekit.graph.session import Session, mapper_for
 from edgekit.tensors import Array, Feed, TensorSpec
 from edgekit.tidl.layers import UNBOUNDED, Kind, Layer, Network
 from edgekit.tidl.simulate.arithmetic import Extremes, FixedLayer, Format, Mode, Precision, fix, is_calibrated
@@ -100,9 +101,13 @@ class Propagation:
 
     def run_on_arm(self, layer: Layer) -> None:
         kernel, frames = FloatLayer(self.network, layer), range(self._count)
-        exact = in_parallel(lambda k: kernel([self.reference[name][k] for name in layer.inputs]), frames)
+        exact = self._mapper(layer)(
+            lambda k: kernel([self.reference[name][k] for name in layer.inputs]), frames
+        )
         _keep(self.reference, layer, list(exact))
-        _keep(self.quantized, layer, list(in_parallel(lambda k: kernel(self._real(layer, k)), frames)))
+        _keep(
+            self.quantized, layer, list(self._mapper(layer)(lambda k: kernel(self._real(layer, k)), frames))
+        )
 
     def run_in_float(self, layer: Layer, sample: Sampler | None) -> PerFrame:
         """Returns what `sample` takes from the results before the layer's activation."""
@@ -113,7 +118,7 @@ class Propagation:
             taken = sample(frame, outputs[0]) if sample else np.empty(0)
             return [*kernel.bound(outputs), taken]
 
-        results = list(in_parallel(run, range(self._count)))
+        results = list(self._mapper(layer)(run, range(self._count)))
         _keep(self.reference, layer, results)
         return [outputs[-1] for outputs in results]
 
@@ -127,7 +132,7 @@ class Propagation:
             operands = list(map(list, zip(*(self.quantized[name] for name in layer.inputs), strict=True)))
 
         def run(fixed: FixedLayer) -> list[list[Array]]:
-            return list(in_parallel(integer_kernel(self.network, fixed), operands))
+            return list(self._mapper(layer)(integer_kernel(self.network, fixed), operands))
 
         def fixed_by(seen: PerFrame, scale: float = 1.0) -> FixedLayer:
             lows, highs = [float(v.min()) / scale for v in seen], [float(v.max()) / scale for v in seen]
@@ -147,6 +152,11 @@ class Propagation:
         if layer.kind is not Kind.INDEX:
             self.formats.update(dict.fromkeys(layer.outputs, fixed.output))
         return fixed
+
+    def _mapper(self, layer: Layer) -> Callable[..., Iterator[Any]]:
+        return mapper_for(
+            self.network.tensors[name] for name in layer.outputs if name in self.network.tensors
+        )
 
     def _real(self, layer: Layer, frame: int) -> list[Array]:
         found = [(self.quantized[name][frame], self.formats.get(name)) for name in layer.inputs]

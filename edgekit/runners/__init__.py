@@ -5,12 +5,11 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import astuple, dataclass
-from pathlib import Path
 from typing import Protocol
 
 from edgekit.bundle import FLOAT, SIM, Bundle
 from edgekit.graph.session import Session
-from edgekit.tensors import Feed
+from edgekit.tensors import Feed, are_large
 
 
 @dataclass(frozen=True)
@@ -65,8 +64,8 @@ class Runner(Protocol):
 
 
 class HostRunner:
-    def __init__(self, path: Path) -> None:
-        self._session = Session(path)
+    def __init__(self, bundle: Bundle, file: str) -> None:
+        self._session = Session(bundle.path / file, frugal=are_large(bundle.manifest.outputs))
 
     def run(self, frame: Feed) -> Inference:
         start = time.perf_counter()
@@ -74,9 +73,9 @@ class HostRunner:
 
 
 def float_runner(bundle: Bundle) -> Runner:
-    return HostRunner(bundle.path / FLOAT)
+    return HostRunner(bundle, FLOAT)
 
 
 @contextmanager
 def on_simulator(bundle: Bundle) -> Iterator[Runner]:
-    yield HostRunner(bundle.path / SIM)
+    yield HostRunner(bundle, SIM)

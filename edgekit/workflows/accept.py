@@ -12,7 +12,7 @@ from edgekit.commands import Accept
 from edgekit.errors import CheckFailed, InputError
 from edgekit.keywords import AcceptKeywords
 from edgekit.options import PathLike
-from edgekit.tidl.artifacts import MISMATCHES, Fault, faults_of
+from edgekit.tidl.artifacts import ACCEPTABLE, Fault, faults_of
 from edgekit.tidl.artifacts.verification import verify_folder
 
 
@@ -34,7 +34,7 @@ def accept(bundle: PathLike | None = None, **keywords: Unpack[AcceptKeywords]) -
     if held.manifest.accepted or not faults:
         raise InputError(f"{held.path} has no failed check that waits to be accepted.", "Use it as it is.")
     for fault in verify_folder(held.path)[1].faults:
-        if fault.code not in MISMATCHES:
+        if fault.code not in (*ACCEPTABLE, "not-compiled"):
             raise CheckFailed(f"{held.path} is unusable ({fault.code}): {fault.message}", fault.remedy)
     destination = destination_of(held.path)
     if not given.overwrite:

@@ -1,18 +1,23 @@
 """From a float model and frames to a verified bundle."""
 
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import replace
+from pathlib import Path
 from typing import Unpack
 
 from edgekit.boards.sdk import sdk_of_board
 from edgekit.bundle import BUG_REPORT
 from edgekit.bundle.atomic import require_nothing_lost, staged
+from edgekit.bundle.sources import Sources
 from edgekit.bundle.unconfirmed import drop_waiting, set_aside
 from edgekit.commands import Compile
 from edgekit.compiler import build
 from edgekit.compiler.result import CompileResult
+from edgekit.errors import InputError
+from edgekit.frontend.pytorch import is_pytorch
 from edgekit.frontend.source import Model, ModelSource
 from edgekit.keywords import CompileKeywords
+from edgekit.optimizer.files import files_of
 from edgekit.options import PathLike
 from edgekit.recipe import required
 from edgekit.targets import find_sdk
@@ -49,9 +54,19 @@ def compile(
         with found or nullcontext() as tools:
             if not given.overwrite:
                 require_nothing_lost(destination, compiled=tools is not None)
+            sources = Sources.of(destination, data, _model_files(source))
             result = build(recipe, source, data, folder, tools)
+        sources.write(folder)
         if not result.ok:
             held = set_aside(folder, destination, keep)
-            return replace(result, bundle=held, bug_report=held / BUG_REPORT)
+            report = held / BUG_REPORT
+            return replace(result, bundle=held, bug_report=report if report.exists() else None)
     drop_waiting(destination, keep)
     return replace(result, bundle=destination)
+
+
+def _model_files(source: ModelSource) -> set[Path]:
+    if isinstance(source.model, Path) and not is_pytorch(source.model):
+        with suppress(InputError):  # loading it says what is wrong
+            return files_of(source.model)
+    return set(source.files)

@@ -9,11 +9,13 @@ from edgekit.boards import Deployment, deployed_name, record_deployment, resolve
 from edgekit.boards.remote_folder import folder_name
 from edgekit.boards.upload import FileSet, Upload, writable_folder
 from edgekit.bundle import INFER, MANIFEST, Bundle
+from edgekit.bundle.sources import require_current
 from edgekit.commands import Deploy
 from edgekit.errors import CheckFailed, InputError
 from edgekit.keywords import DeployKeywords
 from edgekit.options import PathLike
 from edgekit.recipe import BoardSettings, required
+from edgekit.tidl.artifacts import faults_of
 from edgekit.workflows.verify import verify
 
 
@@ -51,6 +53,8 @@ def deploy(bundle: PathLike | None = None, **keywords: Unpack[DeployKeywords]) -
     if given.rollback:
         return _roll_back(board, settings, folder, trust)
 
+    if not given.allow_stale:
+        require_current(path)
     files = _checked(path, ours, cpu, given.config)
     upload = Upload(files, settings, folder, cpu, replace_other=name is not None)
     placed = upload.run(accept_host_key=trust)
@@ -71,6 +75,10 @@ def deploy(bundle: PathLike | None = None, **keywords: Unpack[DeployKeywords]) -
 
 def _checked(path: Path, ours: Bundle | None, cpu: bool, config: PathLike | None) -> FileSet:
     if ours and not ours.manifest.compiled:
+        for fault in () if ours.manifest.accepted else faults_of(ours.manifest.checks):
+            raise CheckFailed(
+                f"{path} fails verification: {fault.message}", f"Nothing was copied. {fault.remedy}"
+            )
         return FileSet.of_bundle(ours, cpu=cpu)
     verdict = verify(path, config=config)
     if ours is None and any(fault.code == "no-artifacts" for fault in verdict.faults):

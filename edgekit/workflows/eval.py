@@ -3,15 +3,18 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from pathlib import Path
 from typing import Unpack
 
 from edgekit.boards import last_deployment, resolve_board
 from edgekit.bundle import CALIBRATION, CHECK_FRAMES, CHECK_RESULTS, FLOAT, SCALES, SIM, Bundle
+from edgekit.bundle.sources import require_current
 from edgekit.commands import Eval
-from edgekit.data.frames import open_frames
+from edgekit.data.frames import Frames, open_frames, without_masks
 from edgekit.errors import CheckFailed, EnvironmentFault, InputError
 from edgekit.evaluate.advice import Commands
 from edgekit.evaluate.diagnosis import Diagnosis
+from edgekit.evaluate.fingerprints import own_frames
 from edgekit.evaluate.ladder import (
     SIMULATION,
     Evaluation,
@@ -29,7 +32,7 @@ from edgekit.report.html.eval import reserved, write_page
 from edgekit.runners import Runner, float_runner, on_simulator, tidl
 from edgekit.runners.tidl import StaleDeployment
 from edgekit.targets import find_sdk
-from edgekit.tidl.artifacts import MISMATCHES, Findings
+from edgekit.tidl.artifacts import ACCEPTABLE, Findings
 from edgekit.tidl.artifacts.verification import check_hashes, verify_folder
 from edgekit.toolchain import find_toolchain
 
@@ -46,13 +49,15 @@ def eval(bundle: PathLike | None = None, **keywords: Unpack[EvalKeywords]) -> Ev
         raise InputError("--board is empty.", "Name a board, or leave the flag out.")
     settings, notes = _without_other_labels(given)
     opened, page = Bundle.open(given.bundle_path), given.html
-    manifest, source = opened.manifest, settings.data or opened.path / CHECK_FRAMES
+    manifest = opened.manifest
     with reserved(page, opened, overwrite=given.overwrite):
         place, board = _top_place(opened, given)
         if "max_latency" in given.overrides and not place.is_board:
             raise InputError("--max-latency needs a board.", "Deploy the bundle, or leave the flag out.")
         _require_intact(opened, place)
-        frames = open_frames(source, manifest.inputs, manifest.preprocess)
+        if not given.allow_stale:
+            require_current(opened.path)
+        source, frames, are_real = _frames(opened, settings.data)
         reference = float_runner(opened)
         job = open_task(settings, manifest, frames, lambda frame: reference.run(frame).outputs)
         commands = Commands(
@@ -66,7 +71,7 @@ def eval(bundle: PathLike | None = None, **keywords: Unpack[EvalKeywords]) -> Ev
         if place.name == "board" and ("toolchain" in given.overrides or evaluation.top.loss(settings)):
             evaluation.emulate(_emulator(opened, given))
         diagnosis = Diagnosis(evaluation, frames, job, settings, commands)
-        result = result_of(diagnosis, with_layers=given.layers or page is not None)
+        result = result_of(diagnosis, with_layers=given.layers or page is not None, are_real=are_real)
         result = replace(result, warnings=(*notes, *result.warnings))
         if page and (
             count := write_page(result, evidence_of(diagnosis), opened, page, pictures=given.pictures)
@@ -74,6 +79,13 @@ def eval(bundle: PathLike | None = None, **keywords: Unpack[EvalKeywords]) -> Ev
             note = f"{page} embeds pictures of {count} of your frames. --no-pictures leaves them out."
             result = replace(result, notes=(note,))
     return result
+
+
+def _frames(bundle: Bundle, data: Path | None) -> tuple[Path, Frames, bool]:
+    if data is None:
+        return own_frames(bundle)
+    frames = open_frames(data, bundle.manifest.inputs, bundle.manifest.preprocess)
+    return data, without_masks(frames, data, needs_pictures=False), True
 
 
 def _without_other_labels(given: Eval) -> tuple[EvalSettings, list[str]]:
@@ -132,7 +144,7 @@ def _require_intact(bundle: Bundle, place: Place) -> None:
     findings = verify_folder(bundle.path)[1] if place.uses_artifacts else Findings()
     check_hashes(bundle, [FLOAT, SIM, CHECK_FRAMES, CHECK_RESULTS, SCALES, CALIBRATION], findings)
     # Measuring is how the user decides on a bundle that edgekit mispredicted.
-    if fault := next((fault for fault in findings.faults if fault.code not in MISMATCHES), None):
+    if fault := next((fault for fault in findings.faults if fault.code not in ACCEPTABLE), None):
         raise CheckFailed(f"{bundle.path} cannot be trusted: {fault.message}", fault.remedy)
 
 

@@ -46,7 +46,7 @@ def match(image: PathLike, tensor: PathLike, **keywords: Unpack[MatchKeywords]) 
     manifest = Bundle.open(asked.bundle).manifest if asked.bundle else None
     settings = (asked.over(Recipe(preprocess=manifest.preprocess)) if manifest else asked.recipe).preprocess
     path = asked.image
-    picture = read_image(path)
+    picture = read_image(path, bit_depth=settings.bit_depth)
     if not np.ptp(np.asarray(picture), axis=(0, 1)).any():
         raise InputError(f"{path} has only one colour, so it tells little.", "Use a colour photograph.")
     spec, values = _read_tensor(asked.tensor, manifest.inputs if manifest else ())
@@ -56,7 +56,7 @@ def match(image: PathLike, tensor: PathLike, **keywords: Unpack[MatchKeywords]) 
         best = min(given, matcher.search(settings), key=lambda attempt: attempt.difference)
     solved = best.difference <= TOLERANCE
     warnings = list(_caveats(picture, spec, best)) if solved else []
-    if not solved and (stored := read_image(path, upright=False)) != picture:
+    if not solved and (stored := read_image(path, upright=False, bit_depth=settings.bit_depth)) != picture:
         unturned = Matcher(stored, values, spec).search(settings)
         if unturned.difference <= TOLERANCE:
             warnings.append(

@@ -10,10 +10,12 @@ from edgekit.bundle import MANIFEST, Bundle, sha256
 from edgekit.bundle.archive import is_packed, write_archive
 from edgekit.bundle.atomic import require_own
 from edgekit.bundle.files import packed_files
+from edgekit.bundle.sources import require_current
 from edgekit.commands import Pack
 from edgekit.errors import CheckFailed, InputError
 from edgekit.keywords import PackKeywords
 from edgekit.options import PathLike
+from edgekit.tidl.artifacts import faults_of
 from edgekit.tidl.artifacts.verification import verify_folder
 
 
@@ -38,9 +40,12 @@ def pack(bundle: PathLike | None = None, *, output: PathLike, **keywords: Unpack
     opened = Bundle.open(path)
     if archive.resolve().is_relative_to(path.resolve()):
         raise InputError(f"{archive} lies inside the bundle.", "Choose another folder with -o.")
+    if not given.allow_stale:
+        require_current(path)
     if not given.overwrite:
         require_own(archive, is_packed, "an archive")
-    if opened.manifest.compiled and (faults := verify_folder(path)[1].faults):
+    waiting = () if opened.manifest.accepted else faults_of(opened.manifest.checks)
+    if faults := verify_folder(path)[1].faults if opened.manifest.compiled else waiting:
         raise CheckFailed(
             f"{path} fails verification: {' '.join(fault.message for fault in faults)}",
             f"Nothing was packed. {faults[0].remedy}",

@@ -87,7 +87,7 @@ def test_a_latency_limit_never_passes_unmeasured(tmp_path):
     with pytest.raises(edgekit.InputError, match="needs a board"):
         edgekit.eval(bundle, max_latency=5)
     (tmp_path / "e.toml").write_text("[eval]\nmax_latency = 5\n")
-    assert "5 ms was not checked" in " ".join(edgekit.eval(bundle, config=tmp_path / "e.toml").warnings)
+    assert "5 ms cannot be checked" in edgekit.eval(bundle, config=tmp_path / "e.toml").failures[0]
 
 
 def test_frames_are_streamed_and_never_stored(evaluate, board, tmp_path):

@@ -10,7 +10,7 @@ import pytest
 from click.testing import CliRunner
 
 import edgekit
-from edgekit.boards import Deployment, last_deployment
+from edgekit.boards import Deployment, last_deployment, record_deployment
 from edgekit.bundle import SIM, sha256
 from edgekit.cli import cli
 from edgekit.hosts.ssh import SshHost
@@ -137,9 +137,9 @@ def test_a_folder_that_edgekit_did_not_make_is_left_alone(board, make_bundle):
 def test_names_stay_text(board, make_bundle, config, name, folder):
     parent = board.folder / "my `echo x` $HOME"
     config.write_text(board.table(dir=parent))
-    bundle = make_bundle(name=name)
+    bundle, before = make_bundle(name=name), names(board.folder)
     edgekit.deploy(bundle.path, cpu=True)
-    assert (names(board.folder), names(parent)) == ([parent.name], [folder])
+    assert (names(board.folder), names(parent)) == ([*before, parent.name], [folder])
     assert contents(parent / folder) == contents(bundle.path)
 
 
@@ -175,10 +175,27 @@ def test_another_chip_or_sdk_is_refused_before_copying(board, compiled, config, 
     assert not board.bundles.exists()
 
 
-def test_a_board_that_does_not_tell_gets_a_warning(compiled):
-    chip, sdk = edgekit.deploy(compiled).warnings
-    assert "does not tell its chip" in chip
-    assert "cannot tell whether it is 11.2" in sdk
+def test_a_board_that_does_not_tell_is_refused_until_its_table_does(board, compiled, config):
+    for name in ("compatible", "init_script.sh"):
+        (board.folder / name).unlink()
+    for table, missing in (({}, "chip"), ({"chip": "j721e"}, "SDK")):
+        config.write_text(board.table(**table))
+        with pytest.raises(edgekit.CheckFailed, match=f"does not tell its {missing}"):
+            edgekit.deploy(compiled)
+    assert not board.bundles.exists()
+    config.write_text(board.table(chip="j721e", sdk="11.2"))
+    assert edgekit.deploy(compiled).warnings == ()
+
+
+def test_a_full_disk_leaves_the_record_of_the_last_deployment(make_bundle, monkeypatch):
+    def full(file):
+        raise OSError(28, "No space left on device")
+
+    record_deployment(bundle := make_bundle(), Deployment("old", cpu=False))
+    monkeypatch.setattr("os.fsync", full)
+    with pytest.raises(OSError, match="No space left"):
+        record_deployment(bundle, Deployment("new", cpu=False))
+    assert last_deployment(bundle) == Deployment("old", cpu=False)
 
 
 @pytest.mark.parametrize("left", [None, b""])

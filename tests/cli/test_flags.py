@@ -26,7 +26,7 @@ def sample(kind, name):
         return (sample(arguments[0], name),) * 2
     if origin is dict:
         return {"a key": sample(arguments[1], name)}
-    return {bool: True, int: 3, float: 0.5, Path: Path(f"-{name} é")}.get(kind, f"-{name} é")
+    return {bool: True, int: 9, float: 0.5, Path: Path(f"-{name} é")}.get(kind, f"-{name} é")
 
 
 def parsed(verb, words):

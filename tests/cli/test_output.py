@@ -22,6 +22,7 @@ def project(tmp_path, monkeypatch):
     }"""
     onnx.save(model := build(text, w=(4, 3, 3, 3)), "net.onnx")
     np.save("frames.npy", random_frames(model, 8)["x"])
+    np.save("test.npy", np.load("frames.npy")[..., ::-1])
 
 
 def run(line):
@@ -34,8 +35,8 @@ def test_each_command_ends_in_its_outcome_and_the_next_step():
         "compile net.onnx --calib frames.npy -o out": "Not compiled:",
         "verify out": "Failed:",
         "eval out": "Result:",
-        "eval out --max-mad 9": "Passed:",
-        "eval out --max-mad 0": "Not passed:",
+        "eval out --data test.npy --max-mad 9": "Passed:",
+        "eval out --data test.npy --max-mad 0": "Not passed:",
         "pack out --cpu -o out.zip": "Packed",
         "optimize net.onnx -o copy.onnx": "Done:",
         "profile net.onnx --runs 2": "Timed",

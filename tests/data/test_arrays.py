@@ -85,10 +85,12 @@ def test_a_folder_of_archives_feeds_several_inputs_by_name(tmp_path):
     np.testing.assert_array_equal([frame["x"] for frame in frames], STACK)
 
 
-def test_preprocessing_is_ignored_with_a_warning(save):
+def test_only_raw_pixels_get_the_mean_and_std(save):
     frames = open_frames(save(STACK), [X], Preprocess(std=(255,)))
     np.testing.assert_array_equal(frames[0]["x"], STACK[0])
-    assert "not applied" in frames.warnings[0]
+    pixels = np.uint8(np.abs(STACK) * 50)
+    frames = open_frames(save(pixels), [X], Preprocess(mean=(10,), std=(255,)))
+    np.testing.assert_allclose(frames[0]["x"], (pixels[0] - 10.0) / 255, 1e-6)
 
 
 @pytest.mark.parametrize(("value", "cause"), [(np.nan, "NaN"), (-np.inf, "infinity"), (1e300, "do not fit")])

@@ -65,10 +65,11 @@ def test_grey_inputs_take_the_luma(photo, shape):
 
 
 def test_uint8_inputs_take_the_pixels_and_need_no_adapter(photo):
-    frames = frames_of(photo, dtype="uint8", mean=(128,))
+    frames = frames_of(photo, dtype="uint8")
     np.testing.assert_array_equal(frames[0]["x"][0], PIXELS, strict=True)
     assert frames.adapters == {}
-    assert "not applied" in frames.warnings[0]
+    with pytest.raises(InputError, match="whole pixels"):
+        frames_of(photo, dtype="uint8", mean=(128,))
 
 
 def test_the_same_pixels_give_the_same_frame_however_they_are_kept(tmp_path):
@@ -120,9 +121,10 @@ def test_any_image_size_fits_any_input_size(tmp_path, resize):
         np.testing.assert_array_equal(values, np.full((1, 3, rows, columns), 114, np.float32), strict=True)
 
 
-def test_statistics_meant_for_unit_pixels_get_a_warning_with_the_right_ones(photo):
-    (warning,) = frames_of(photo, mean=(0.485, 0.456, 0.406), std=(0.229, 0.224, 0.225)).warnings
-    assert "--mean 123.675,116.28,103.53 --std 58.395,57.12,57.375" in warning
+def test_statistics_meant_for_unit_pixels_are_refused_with_the_right_ones(photo):
+    with pytest.raises(InputError) as refusal:
+        frames_of(photo, mean=(0.485, 0.456, 0.406), std=(0.229, 0.224, 0.225))
+    assert "--mean 123.675,116.28,103.53 --std 58.395,57.12,57.375" in refusal.value.remedy
     assert frames_of(photo, std=(255,)).warnings == frames_of(photo).warnings == []
 
 
@@ -213,9 +215,14 @@ def test_16_bit_colour_gives_its_high_byte(tmp_path, read, suffix, channels):
 
 @pytest.mark.parametrize("suffix", ["png", "tif"])
 @pytest.mark.parametrize("pixels", [GREY, PIXELS])
-def test_12_bit_data_in_16_bit_files_gets_a_warning(tmp_path, suffix, pixels):
-    cv2.imwrite(str(tmp_path / f"a.{suffix}"), pixels.astype(np.uint16) << 4)
-    assert ["come out dark" in warning for warning in frames_of(tmp_path).warnings] == [True]
-    for other in (pixels.astype(np.uint16) << 8, pixels >> 4):  # a dark frame among bright or 8-bit ones
-        cv2.imwrite(str(tmp_path / f"b.{suffix}"), other)
-        assert frames_of(tmp_path).warnings == []
+def test_12_bit_data_in_16_bit_files_gives_the_8_bit_frame(tmp_path, suffix, pixels):
+    def first(values, name=f"a.{suffix}", **options):
+        cv2.imwrite(str(tmp_path / name), values)
+        return frames_of(tmp_path, **options)[0]["x"]
+
+    plain, deep = first(pixels), pixels.astype(np.uint16)
+    np.testing.assert_array_equal(first(deep << 4 | 15), plain)
+    with pytest.raises(InputError, match="may be dark"):
+        first(deep << 3)
+    np.testing.assert_array_equal(first(deep << 3, bit_depth=12), plain // 2)
+    np.testing.assert_array_equal(first(deep << 8, f"b.{suffix}"), plain // 32)  # dark among bright ones

@@ -6,8 +6,8 @@ import pytest
 from PIL import Image
 
 from edgekit.data.labels import match
+from edgekit.data.labels.boxes import read_boxes
 from edgekit.data.labels.classes import read_classes
-from edgekit.data.labels.coco import read_coco
 from edgekit.data.labels.masks import find_masks, read_mask
 from edgekit.errors import InputError
 from tests.support.tasks import frames_at
@@ -122,7 +122,7 @@ def coco_in(folder, names=(), classes=range(2), **changes):
         "annotations": [{"image_id": 7, "category_id": 44, "bbox": [1, 2, 3, 4]}],
     }
     (folder / "a.json").write_text(json.dumps(table | changes), "utf-8-sig")
-    return read_coco(folder / "a.json", touched(folder, "a.jpg", "b.jpg"), names, classes)[0].by_frame
+    return read_boxes(folder / "a.json", touched(folder, "a.jpg", "b.jpg"), names, classes)[0].by_frame
 
 
 @pytest.mark.parametrize(
@@ -148,3 +148,8 @@ def test_coco_ids_become_the_models_classes(tmp_path, options, number):
 def test_coco_files_that_do_not_fit_are_refused(tmp_path, options, message):
     with pytest.raises(InputError, match=message):
         coco_in(tmp_path, **options)
+
+
+def test_a_table_from_excel_in_windows_1252(tmp_path):
+    labels = classes_in(tmp_path, "a 1.jpg;Bär\r\né.PNG;cœur", ["cœur", "Bär"], "cp1252")
+    assert labels.by_frame == {0: 1, 1: 0}

@@ -49,6 +49,10 @@ def follow(command):
     return edgekit(*arguments)
 
 
+def recompile(model, calib, *flags, code=0):
+    return edgekit("compile", model, "--calib", calib, "-o", BUNDLE, "--overwrite", *flags, code=code)
+
+
 def evaluate(*flags, bundle=BUNDLE, data="test.npy", code=0):
     return edgekit("eval", bundle, "--data", data, *flags, code=code)
 
@@ -148,7 +152,7 @@ def test_calibration_frames_are_recognised():
 
 def test_calibration_on_a_tenth_of_the_range():
     np.save("faint.npy", np.load("calib.npy")[:2] / 10)
-    assert "too few" in edgekit("compile", "net.onnx", "--calib", "faint.npy", "-o", BUNDLE)["warnings"][0]
+    assert "too few" in recompile("net.onnx", "faint.npy")["warnings"][0]
     result = evaluate(code=1)
     assert (result["verdict"]["stage"], losers(result)) == ("calibration", ["sim"])
     assert all(repr(name) in result["warnings"][0] for name in ("first", "second", "y"))
@@ -157,7 +161,7 @@ def test_calibration_on_a_tenth_of_the_range():
 
 def test_calibration_on_a_hundred_times_the_range():
     np.save("loud.npy", 100 * np.load("calib.npy"))
-    edgekit("compile", "net.onnx", "--calib", "loud.npy", "-o", BUNDLE)
+    recompile("net.onnx", "loud.npy")
     verdict = evaluate(code=1)["verdict"]
     assert verdict["stage"] == "calibration"
     assert evaluate(bundle=follow(verdict["command"])["bundle"])["verdict"]["stage"] == "none"
@@ -192,7 +196,7 @@ def test_one_damaged_layer(place, tensor):
     ],
 )
 def test_the_command_builds_on_the_bundles_own_settings(flags, change):
-    edgekit("compile", "net.onnx", "--calib", "calib.npy", "-o", BUNDLE, *flags)
+    recompile("net.onnx", "calib.npy", *flags)
     damage(BUNDLE, 1)
     retry = follow(evaluate(code=1)["verdict"]["command"])["bundle"]
     assert change.items() <= Bundle.open(Path(retry)).manifest.recipe.items()
@@ -204,18 +208,16 @@ def test_a_damaged_layer_is_found_where_the_output_still_looks_fair():
     model.graph.node.append(onnx.helper.make_node("Add", ["branch", "level"], ["y"]))
     model.graph.initializer.append(onnx.numpy_helper.from_array(np.full((1, 4, 1, 1), 25, "f"), "level"))
     onnx.save(model, "net.onnx")
-    edgekit("compile", "net.onnx", "--calib", "calib.npy", "-o", BUNDLE)
+    recompile("net.onnx", "calib.npy")
     assert evaluate()["verdict"]["stage"] == "none"
     damage(BUNDLE, 1)
     result = evaluate()
     assert (result["outputs"][0]["sqnr_db"] > 15, result["verdict"]["layer"]) == (True, "second")
 
 
-def test_a_loose_limit_is_met_but_is_not_called_a_pass():
+def test_a_loose_limit_does_not_excuse_a_ruined_output():
     damage(BUNDLE, 1)
-    result = evaluate("--max-mad", "1000")
-    assert (result["ok"], result["verdict"]["stage"]) == (True, "quantization")
-    assert "Passed" not in result["shown"]
+    assert evaluate("--max-mad", "1000", code=1)["verdict"]["stage"] == "quantization"
 
 
 def test_the_command_names_the_users_model_while_that_is_unchanged():
@@ -223,7 +225,7 @@ def test_the_command_names_the_users_model_while_that_is_unchanged():
     retry = follow(evaluate(code=1)["verdict"]["command"])["bundle"]
     assert Bundle.open(Path(retry)).manifest.name == "net"
     onnx.save(build(CHAIN, wa=(8, 3, 3, 3), wb=(8, 8, 3, 3), wc=(4, 8, 3, 3)), "net.onnx")
-    assert shlex.split(evaluate(code=1)["verdict"]["command"])[2] == f"{BUNDLE}/float.onnx"
+    assert shlex.split(evaluate("--allow-stale", code=1)["verdict"]["command"])[2] == f"{BUNDLE}/float.onnx"
 
 
 def test_a_healthy_bundle_has_no_layers_measured_unasked(monkeypatch):
@@ -244,8 +246,8 @@ def test_scores_that_collapse_beside_boxes():
         boxes = Conv(x, w) scores = Conv(x, v, c) y = Concat<axis=1>(boxes, scores) }"""
     weights = {"w": np.full((4, 3, 1, 1), 200, "f"), "v": np.full((2, 3, 1, 1), 0.15, "f")}
     onnx.save(build(text, c=np.full(2, 0.5, "f"), **weights), "net.onnx")
-    edgekit("compile", "net.onnx", "--calib", "calib.npy", "-o", BUNDLE)
-    verdict = evaluate(code=1)["verdict"]
+    held = recompile("net.onnx", "calib.npy", code=1)["bundle"]
+    verdict = evaluate(bundle=held, code=1)["verdict"]
     assert (verdict["stage"], verdict["layer"]) == ("quantization", "y")
     assert evaluate(bundle=follow(verdict["command"])["bundle"])["verdict"]["stage"] == "none"
 
@@ -263,7 +265,7 @@ def test_a_bundle_with_swapped_colour_channels():
         pixels = rng.integers(0, 150, (8, 8, 3)) + 100 * (np.arange(3) == number % 3)
         Path(f"images/{number % 3}").mkdir(parents=True, exist_ok=True)
         Image.fromarray(pixels.astype(np.uint8)).save(f"images/{number % 3}/{number}.png")
-    edgekit("compile", "colour.onnx", "--calib", "images", "-o", BUNDLE, "--std", "255", "--bgr")
+    recompile("colour.onnx", "images", "--std", "255", "--bgr")
     task = ("--task", "classify", "--labels", "images")
     verdict = evaluate(*task, data="images", code=1)["verdict"]
     assert verdict["stage"] == "preprocessing"
@@ -281,7 +283,7 @@ def colours():
         folder = Path("images", str(number % 3 if number < 20 else (number + 1) % 3))
         folder.mkdir(parents=True, exist_ok=True)
         Image.fromarray(pixels.astype(np.uint8)).save(folder / f"{number}.png")
-    edgekit("compile", "colour.onnx", "--calib", "images", "-o", BUNDLE, "--std", "255")
+    recompile("colour.onnx", "images", "--std", "255")
 
 
 def test_a_limit_that_float_misses_is_not_blamed_on_quantization(colours):

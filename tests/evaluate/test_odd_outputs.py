@@ -28,8 +28,8 @@ def evaluate(tmp_path):
         onnx.save(model, tmp_path / "m.onnx")
         np.save(tmp_path / "calib.npy", calib_scale * frames(16, seed=0))
         np.save(tmp_path / "test.npy", test)
-        edgekit.compile(tmp_path / "m.onnx", tmp_path / "calib.npy", tmp_path / "b")
-        return edgekit.eval(tmp_path / "b", data=tmp_path / "test.npy", **options)
+        bundle = edgekit.compile(tmp_path / "m.onnx", tmp_path / "calib.npy", tmp_path / "b").bundle
+        return edgekit.eval(bundle, data=tmp_path / "test.npy", **options)
 
     return evaluate
 

@@ -198,3 +198,19 @@ def test_without_torch_the_error_says_how_to_install_it(monkeypatch):
 def test_torch_is_imported_only_on_use():
     code = "import sys, edgekit.workflows.compile; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_a_checkpoint_may_hold_numpy_scalars(tmp_path):
+    module = network()
+    torch.save(
+        {"best": np.float64(0.9), "epoch": np.int64(3), "state_dict": module.state_dict()}, tmp_path / "w.pt"
+    )
+    model = from_pytorch(network(), weights=tmp_path / "w.pt", example_inputs=X)
+    (got,) = session.results(model, [{model.graph.inputs[0].name: X.numpy()}])
+    np.testing.assert_allclose(*got.values(), expected(module), atol=1e-5)
+
+
+def test_init_takes_a_program(saved, tmp_path):
+    result = edgekit.init(saved[1], config=tmp_path / "edgekit.toml")
+    assert result.inputs[0].shape[1:] == (3, 8, 8)
+    assert edgekit.inspect(config=result.config).ok

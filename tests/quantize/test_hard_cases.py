@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from edgekit import bundle
-from edgekit.errors import EnvironmentFault
+from edgekit.errors import EnvironmentFault, InputError
 from edgekit.quantize import frames as memory
 from edgekit.quantize.frames import select
 from tests.support.quantizing import chain, chain_weights, compiled
@@ -107,11 +107,9 @@ def test_too_few_frames_draw_a_warning(count, tmp_path):
 
 
 @pytest.mark.parametrize("value", [0, 1, -3])
-def test_constant_frames_draw_a_warning(value, tmp_path):
-    found = compiled(tmp_path, chain(), [{"x": np.full((1, 3, 12, 12), value, "f")}] * 8)
-    assert found.warns("constant")
-    found.assert_import_is_exact()
-    assert found.sqnr_db(found.frames) > 20
+def test_constant_frames_are_refused(value, tmp_path):
+    with pytest.raises(InputError, match="constant or of one colour"):
+        compiled(tmp_path, chain(), [{"x": np.full((1, 3, 12, 12), value, "f")}] * 8)
 
 
 def test_unlike_frames_draw_a_warning(tmp_path):

@@ -166,7 +166,8 @@ def test_a_model_without_images_or_a_task(report, visit, text, shown):
     ],
 )
 def test_the_verdict(tmp_path, report, visit, error, limit, headline):
-    code, result = evaluate(write_bundle(tmp_path / "bundle", error=error), *limit, "--html", report)
+    bundle = write_bundle(tmp_path / "bundle", error=error)
+    code, result = evaluate(bundle, *limit, "--data", bundle / "check/frames.npz", "--html", report)
     page = visit(report)
     assert page.inner_text("section h2") == headline
     assert code == (1 if headline.startswith("Failed") else 0)
@@ -204,7 +205,7 @@ def test_a_run_that_breaks_off_does_not_leave_an_earlier_pass(board_that, report
         raise edgekit.EnvironmentFault(f"{MARKUP} went silent.", "Check the power.")
 
     bundle = board_that(fall_silent)
-    assert edgekit.eval(bundle, max_mad=1, html=report).ok
+    assert edgekit.eval(bundle, data=bundle / "check/frames.npz", max_mad=1, html=report).ok
     assert evaluate(bundle, "--board=tda4vm", "--html", report)[0] == 3
     assert f"did not finish\n\n{MARKUP} went silent." in visit(report).inner_text("main")
 

@@ -285,6 +285,7 @@ def telling(board, monkeypatch):
 
 
 def test_the_release_comes_from_the_board_and_else_from_its_table(board, telling):
+    (board.folder / "init_script.sh").unlink()
     with pytest.raises(edgekit.InputError, match="does not tell its SDK"):
         edgekit.compile(board="tda4vm")
     configure(board.table(sdk="8.6"))

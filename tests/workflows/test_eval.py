@@ -51,7 +51,9 @@ def test_the_simulator_on_the_check_frames(bundle):
 
 @pytest.mark.parametrize(("limit", "exit_code"), [("0.25", 0), ("0.24", 1), ("-1", 2), ("nan", 2)])
 def test_the_gate(bundle, limit, exit_code):
-    run = CliRunner().invoke(cli, ["eval", str(bundle), f"--max-mad={limit}", "--json"])
+    run = CliRunner().invoke(
+        cli, ["eval", str(bundle), f"--data={bundle / 'check/frames.npz'}", f"--max-mad={limit}", "--json"]
+    )
     assert (run.exit_code, json.loads(run.stdout)["ok"]) == (exit_code, exit_code == 0)
 
 

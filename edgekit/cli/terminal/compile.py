@@ -46,15 +46,16 @@ def show_compile(result: CompileResult, screen: Screen) -> None:
 def _end_compile(result: CompileResult, screen: Screen) -> None:
     word = quoted(result.bundle)
     if not result.ok:
-        screen.labelled(
-            "Bug report:", "bold", f"please attach {result.bug_report}. It has no weights or frames."
-        )
+        if result.bug_report:
+            screen.labelled(
+                "Bug report:", "bold", f"please attach {result.bug_report}. It has no weights or frames."
+            )
+        flags = "--on emulator" if result.bug_report else "--data FRAMES"
         screen.end(
             "Not confirmed:",
             BAD,
             f"the new bundle waits in {result.bundle}, and any earlier one is untouched.",
-            f"measure it with `edgekit eval {word} --on emulator`. "
-            f"If it will do, run `edgekit accept {word}`.",
+            f"measure it with `edgekit eval {word} {flags}`. If it will do, run `edgekit accept {word}`.",
         )
     elif result.compiled:
         gaps = sum(check.status == "unchecked" for check in result.checks)

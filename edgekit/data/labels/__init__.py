@@ -1,5 +1,6 @@
 """Labels as people keep them, and which belongs to which frame."""
 
+import math
 import os
 import re
 import unicodedata
@@ -15,6 +16,7 @@ from edgekit.data.frames import Frames, walk
 from edgekit.errors import InputError
 
 MOST_MB, MOST_JSON_MB = 64, 512  # of one file; the annotations of COCO's training set take 450
+_LABEL_NAME = re.compile(r"^y($|_)|label|target|mask|class", re.IGNORECASE)
 T = TypeVar("T")
 Key = tuple[str, ...]
 
@@ -118,3 +120,26 @@ def _without_tag(keys: list[Key]) -> list[Key]:
     tags = (found[1] for found in re.finditer(r"(?=([_.-][a-z].*))", keys[0][0]))
     tag = next((tag for tag in tags if all(parts[0].endswith(tag) for parts in keys)), "")
     return [(parts[0].removesuffix(tag), *parts[1:]) for parts in keys]
+
+
+def array_in_order(path: Path, frames: Frames) -> arrays.StoredArray:
+    """The array of a file that has a label for each frame. In an .npz, the frames may lie beside it."""
+    stored = arrays.open_arrays(path)
+    if frames.paths:
+        raise InputError(
+            f"{path} gives labels in order, and images have no order that edgekit could be sure of.",
+            "Label the images by name, or save the frames as an array too.",
+        )
+    rows = {name: array for name, array in stored.items() if array.shape[:1] == (len(frames),)}
+    named = [array for name, array in rows.items() if _LABEL_NAME.search(name)]
+    size = sum(values.size for values in frames[0].values())
+    found = named or [a for a in rows.values() if len(stored) == 1 or math.prod(a.shape[1:]) != size]
+    if len(found) != 1 or found[0].dtype.kind not in "biufUS":
+        shapes = ", ".join(
+            f"{name} {array.dtype} {list(array.shape)}".strip() for name, array in stored.items()
+        )
+        raise InputError(
+            f"{path} holds {shapes}, and not one array of labels for the {len(frames)} frames.",
+            "Save one with a row for each frame; in an .npz, call it `labels`.",
+        )
+    return found[0]

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from edgekit.data import arrays, images
 from edgekit.data.frames import Frames
-from edgekit.data.labels import Labels, files_in, is_file_name, key, match, plain, read_text
+from edgekit.data.labels import Labels, array_in_order, files_in, is_file_name, key, match, plain, read_text
 from edgekit.errors import InputError
 
 NAME_THEM = "Give --classes, a file with the model's class names in its order, one a line."
@@ -43,6 +43,8 @@ def read_classes(
         entries = [(name, name.partition("/")[0]) for name in found if "/" in name]
         if not entries:
             raise InputError(f"{source} has no class folders.", "Name a folder of them, or a CSV file.")
+    elif source.suffix.lower() in arrays.SUFFIXES:
+        entries = list(zip(frames.names, _from_array(source, frames), strict=True))
     else:
         entries = read_table(source, frames)
     labels, texts = match(frames, entries, source), sorted({text for _, text in entries})
@@ -67,6 +69,16 @@ def read_classes(
         )
     by_frame = {index: numbers[text] for index, text in labels.by_frame.items()}
     return Labels(by_frame, labels.unlabelled, labels.unused, labels.notes), names
+
+
+def _from_array(path: Path, frames: Frames) -> list[str]:
+    """Numbers, names, or one-hot rows."""
+    rows = array_in_order(path, frames).whole().reshape(len(frames), -1)
+    if rows.shape[1] == 1:
+        return list(map(str, rows[:, 0].astype(int if rows.dtype == bool else str)))
+    if rows.dtype.kind in "US" or ((rows != 0).sum(1) != 1).any():
+        raise InputError(f"{path} does not give one class a frame.", "Save class numbers, or one-hot rows.")
+    return list(map(str, rows.argmax(1)))
 
 
 def _whole(text: str) -> int | None:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from edgekit.data.labels.coco import read_coco
+from edgekit.data.labels.boxes import read_boxes
 from edgekit.errors import InputError
 from edgekit.evaluate.tasks.layouts import describe, find_decoder
 from edgekit.evaluate.tasks.precision import Matches, average_precision, matches
@@ -17,6 +17,7 @@ _FLOOR = 0.01  # of the scores that are ranked
 
 class Detect(Task[Matches]):
     fewest_classes = 1
+    chance = 0.03
 
     def __init__(self, setting: Setting) -> None:
         super().__init__(setting)
@@ -64,7 +65,7 @@ class Detect(Task[Matches]):
         return average_precision(summaries)
 
     def _open_labels(self, path: Path) -> None:
-        self.labels, names = read_coco(path, self._setting.frames, self.class_names, self._decoder.classes)
+        self.labels, names = read_boxes(path, self._setting.frames, self.class_names, self._decoder.classes)
         if not self.class_names:
             self.class_names = [names.get(number, str(number)) for number in range(max(names, default=0) + 1)]
         for index in self.labels.by_frame:  # to refuse them before the long run
@@ -77,7 +78,7 @@ class Detect(Task[Matches]):
         where = self._setting.label_placement(
             index, self._size, label.size, f"Its entry in {self.options.labels}"
         )
-        scale = np.tile(np.divide(where.original, label.size or where.original), 2)
+        scale = np.tile(np.divide(where.original, 1 if label.are_shares else label.size or where.original), 2)
         rows, (down, across) = label.rows.copy(), where.covered
         shown = np.tile([across.start, down.start], 2), np.tile([across.stop, down.stop], 2)
         rows[:, :4] = where.boxes_to_input(rows[:, :4] * scale)

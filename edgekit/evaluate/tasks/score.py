@@ -67,6 +67,7 @@ class TaskScore:
     metrics: tuple[MetricScore, ...]
     per_class: tuple[ClassScore, ...]  # the main metric, for the classes that occur
     gates: tuple[Gate, ...]
+    float_fault: str | None  # why the float model's own score makes the comparison void
     notes: tuple[str, ...]  # how outputs and labels were read
     failures: tuple[str, ...]
     warnings: tuple[str, ...]
@@ -119,6 +120,7 @@ def _weights(frames: int) -> Iterator[Array]:
 @dataclass
 class Judgement:
     enough_frames: bool = True
+    doubt: str | None = None
     gates: list[Gate] = field(default_factory=list)
     failures: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
@@ -139,7 +141,7 @@ def check_limits(options: EvalSettings, metrics: Collection[str]) -> None:
 
 def judge(options: EvalSettings, metrics: Sequence[MetricScore], frames: int, chance: float) -> Judgement:
     found, main, by_name = Judgement(), metrics[0], {metric.name: metric for metric in metrics}
-    doubt = _doubt(main, chance, labelled=options.labels is not None)
+    doubt = found.doubt = _doubt(main, chance, labelled=options.labels is not None)
     for kind, name, limit in _limits(options):
         metric = by_name[name]
         if kind == "min":
@@ -175,7 +177,7 @@ def judge(options: EvalSettings, metrics: Sequence[MetricScore], frames: int, ch
     clear = all(gate.decided for gate in found.gates) if found.gates else _is_clear(low, high)
     found.enough_frames = clear and frames >= _FEWEST_FRAMES
     if doubt and not any(doubt in failure for failure in found.failures):
-        found.warnings.append(doubt)
+        (found.failures if options.labels else found.warnings).append(doubt)
     elif frames < _FEWEST_FRAMES and not found.warnings:
         found.warnings.append(f"Too few frames to decide: {frames} scored. Use {_FEWEST_FRAMES} or more.")
     elif not clear and not found.gates:

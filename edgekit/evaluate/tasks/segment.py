@@ -4,9 +4,11 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
+from edgekit.data.labels import Labels
 from edgekit.data.labels.masks import find_masks, read_mask
 from edgekit.data.preprocess import Size
 from edgekit.errors import InputError
@@ -15,6 +17,7 @@ from edgekit.tensors import Array, Feed, TensorSpec
 
 NO_CLASS = -1  # where an output is not a number
 _VOID = 255
+_USELESS = 0.08  # mean IoU, however many classes there are
 _CLASSES = 1 << 16  # an output's share of the numbers that tell all outputs' classes apart
 Overlaps = Array  # a row for each class that occurs: its number, intersection and union
 
@@ -139,11 +142,14 @@ class Segment(Task[Overlaps]):
                 f"Choose it with --task-output: {', '.join(self._maps)}.",
             )
         ((name, found),) = self._maps.items()
-        self.labels = labels = find_masks(folder, self._setting.frames)
+        labels: Labels[Any] = find_masks(folder, self._setting.frames)
+        self.labels = labels
         count = found.count or 1 + max(found.mask(side[name]).max() for side in self._setting.sampled())
+        # One class everywhere scores nearly 1 / count.
+        self.chance = max(1 / max(count, 2), _USELESS)
         if count <= 2 and not self.options.ignore_index:
             # One mask with a 1 settles it, and nearly always the first does.
-            self._white_is_one = not any((read_mask(path) == 1).any() for path in labels.by_frame.values())
+            self._white_is_one = not any((read_mask(path, 2) == 1).any() for path in labels.by_frame.values())
         if self._white_is_one:
             labels.notes.append(f"The masks are black and white, so {_VOID} is class 1.")
         else:
@@ -154,7 +160,7 @@ class Segment(Task[Overlaps]):
     def _truth(self, index: int, found: ClassMap) -> Array:
         assert self.labels
         path = self.labels.by_frame[index]
-        mask = read_mask(path)
+        mask = read_mask(path, found.count or len(self.class_names) or _VOID, self._ignored)
         if self._white_is_one:
             mask[mask == _VOID] = 1
         ignored, count = np.isin(mask, self._ignored), found.count or len(self.class_names) or _CLASSES

@@ -19,6 +19,7 @@ from edgekit.tensors import Array, Feed, TensorSpec
 _ROUNDING = 1e-3
 _SAME_ASPECT = 0.03
 _CONFIDENCE = 0.4
+_FEWEST_LABELLED = 30
 Summary = TypeVar("Summary")
 # From weights [R, frames] to the metrics [R, metrics], and the main one by class [R, classes].
 Measure = Callable[[Array], tuple[Array, Array]]
@@ -121,7 +122,7 @@ class Task(ABC, Generic[Summary]):
     fewest_classes = 2  # in float's answers; a model that ignores its input could agree with fewer
 
     def __init__(self, setting: Setting) -> None:
-        self.options, self.class_names = setting.options, setting.class_names
+        self.options, self.class_names, self.outputs = setting.options, setting.class_names, setting.outputs
         self.labels: Labels[Any] | None = None
         self.notes: list[str] = []
         self.confidence = self.options.confidence or _CONFIDENCE  # from which a box counts as found
@@ -190,6 +191,11 @@ class Scorer:
             before = dict(zip(float_classes, reference(once)[1][0].tolist(), strict=True))
         pairs = {n: (before.get(n, np.nan), after.get(n, np.nan)) for n in sorted(after | before)}
         judged = judge(task.options, metrics, count, task.chance)
+        if judged.gates and labels and count < min(len(labels.unlabelled), _FEWEST_LABELLED):
+            total = count + len(labels.unlabelled)
+            judged.failures.append(
+                f"The limits cannot be judged: only {count} of {total} frames have a label."
+            )
         if not (labels or judged.failures) and 0 < len(classes) < task.fewest_classes:
             judged.enough_frames = False
             judged.warnings.append(
@@ -213,6 +219,7 @@ class Scorer:
                 for n, (a, b) in pairs.items()
             ),
             gates=tuple(judged.gates),
+            float_fault=judged.doubt,
             notes=(*task.notes, *(labels.notes if labels else ())),
             failures=tuple(judged.failures),
             warnings=(*(labels.warnings() if labels else ()), *judged.warnings),

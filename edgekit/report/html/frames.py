@@ -54,7 +54,7 @@ def rows(sample: Sample, manifest: Manifest, task: Task[Any] | None) -> list[Row
     shown = [Panel("Input", photo(image))] if image else []
     # Outputs that are not numbers have no answer to draw.
     if task and not any(np.isnan(values).any() for values in sample.actual.values()):
-        match task.answer(sample.expected), task.answer(sample.actual):
+        match task.answer(dict(sample.expected)), task.answer(dict(sample.actual)):
             case Classes() as expected, Classes() as actual:
                 sides = zip(_SIDES, (expected, actual), strict=True)
                 return [Row([*shown, *(_ranking(side, answer, task) for side, answer in sides)])]
@@ -105,7 +105,9 @@ def _difference(sample: Sample, shown: list[Panel]) -> Row:
     if not ratios:
         return Row(shown, "The outputs are empty, or differ in size.")
     name = min(ratios, key=ratios.__getitem__)
-    expected, actual = (side[name].astype(float) for side in (sample.expected, sample.actual))
+    expected, actual = (
+        side[name].astype(np.float32, copy=False) for side in (sample.expected, sample.actual)
+    )
     with np.errstate(invalid="ignore"):
         error = np.where(expected == actual, 0, np.abs(actual - expected))
     if expected.ndim >= 3 and min(expected.shape[-2:]) >= max(8, max(expected.shape[-2:]) / 5):

@@ -18,7 +18,11 @@ MISMATCHES = (
     "emulator-differs",
     "emulator-failed",
 )
+RUINED = "accuracy-lost"
+ACCEPTABLE = (*MISMATCHES, RUINED)
 REMEDIES = {
+    RUINED: "Find the cause with `edgekit eval BUNDLE --data FRAMES`. If it will do, run "
+    "`edgekit accept BUNDLE`.",
     **dict.fromkeys(MISMATCHES, _DECIDE),
     "emulator-failed": "Check TI's tools with `edgekit eval BUNDLE --on emulator`. To go on without "
     "this check, run `edgekit accept BUNDLE`.",
