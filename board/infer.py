@@ -68,9 +68,13 @@ class Model:
             raise RuntimeError("onnxruntime fell back to the CPU. Run `edgekit doctor --board NAME`.")
 
     def run(self, inputs: Table) -> Table:
-        """One frame: an array for each input's name, in the units of your own model."""
-        feed = {}
-        for spec in self.manifest["inputs"]:
+        """An array for each input's name, in the units of your own model. A batch runs frame by frame."""
+        feed, specs = {}, self.manifest["inputs"]
+        is_batch = np.size(inputs[specs[0]["name"]]) > np.prod(specs[0]["shape"])
+        if is_batch and self.manifest.get("batch", 1) > 1:
+            frames = [self.run(dict(zip(inputs, frame))) for frame in zip(*inputs.values())]
+            return {name: np.concatenate([outputs[name] for outputs in frames]) for name in frames[0]}
+        for spec in specs:
             values = shaped(np.asarray(inputs[spec["name"]], spec["dtype"]), spec)
             adapter = self.manifest["adapters"].get(spec["name"])
             if adapter and not self.cpu:  # the accelerator takes pixels

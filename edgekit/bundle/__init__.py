@@ -52,12 +52,22 @@ class CpuNode:
 
 
 @dataclass(frozen=True)
+class Split:
+    """What comes between a subgraph and those before it."""
+
+    nodes: tuple[str, ...]  # on the Arm
+    cause: str
+    bytes: int  # copied to the Arm and back for it, per frame
+
+
+@dataclass(frozen=True)
 class Offload:
     subgraphs: int
     mac_share: float  # of the multiply-accumulates, from 0 to 1
     crossing_bytes: int  # to and from the accelerator, per frame
     offloaded_nodes: int
     cpu_nodes: tuple[CpuNode, ...]
+    splits: tuple[Split, ...] = ()
 
 
 _NOTHING = Offload(0, 0.0, 0, 0, ())
@@ -76,6 +86,7 @@ class Manifest:
     outputs: tuple[TensorSpec, ...]
     preprocess: Preprocess = field(default_factory=Preprocess)
     adapters: dict[str, PixelAdapter] = field(default_factory=dict)  # by input
+    batch: int = 1  # of the user's model, which runs frame by frame
     recipe: dict[str, Any] = field(default_factory=dict)
     options: dict[str, str] = field(default_factory=dict)  # for TIDL, without paths
     subgraphs: tuple[tuple[str, ...], ...] = ()  # the planned offload, as node names

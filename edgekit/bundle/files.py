@@ -30,7 +30,7 @@ def cpu_files(bundle: Bundle) -> dict[str, str]:
     if opset > sdk.max_opset:
         raise CheckFailed(
             f"{SIM} has opset {opset}, and the onnxruntime of SDK {sdk.name} loads up to {sdk.max_opset}.",
-            "Leave out --cpu, or compile in 8 bits: simulating 16-bit layers takes opset 21.",
+            "Leave out --cpu, or compile with --max-16bit 0: simulating 16-bit layers takes opset 21.",
         )
     return hashes
 

@@ -7,6 +7,7 @@ from edgekit.compiler import stages
 from edgekit.compiler.confirmation import confirm
 from edgekit.compiler.preparation import read_model
 from edgekit.compiler.result import CompileResult, Quantization
+from edgekit.compiler.search import choose_widths
 from edgekit.frontend.source import ModelSource
 from edgekit.progress import stage
 from edgekit.recipe import Recipe
@@ -24,10 +25,8 @@ def build(
     with stage("Preparing the graph"):
         prepared = stages.prepare_graph(job, source, calibration)
         stages.check_plan(job, prepared)
-    with stage("Quantizing"):
-        handed = stages.quantize_graph(job, source, prepared, calibration)
-    with stage("Predicting the chip"):
-        predicted = stages.predict(job, source.meta, handed, calibration)
+    chosen, widened = choose_widths(job, source, prepared, calibration)
+    prepared, handed, predicted = chosen.prepared, chosen.handed, chosen.predicted
     if tools:
         with stage("Compiling with TIDL"):
             stages.run_compiler(job, tools, handed, predicted)
@@ -53,12 +52,12 @@ def build(
         expected=predicted.expected,
         checks=checks,
         faults=faults_of(checks),
-        notes=prepared.notes_on(source, handed.plan),
+        notes=(*prepared.notes_on(source, handed.plan), *widened),
         warnings=(
             *calibration.frames.warnings,
             *calibration.selection.warnings,
             *job.tidl_options.warnings,
-            *prepared.warnings_on(handed.plan, job.sdk),
+            *prepared.warnings_on(handed.plan),
             *predicted.warnings,
         ),
     )

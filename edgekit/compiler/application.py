@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import onnx
+import onnx_ir as ir
 import yaml
 
 from edgekit.bundle import ARTIFACTS, INFER, MODEL, PARAMS, README, Manifest
@@ -17,7 +17,7 @@ from edgekit.data.preprocess import before_crop, channel_axis, listed
 from edgekit.recipe import Preprocess
 from edgekit.resources import asset
 from edgekit.tensors import TensorSpec
-from edgekit.tidl.model_file import simplified_nodes
+from edgekit.tidl.model_file import unsteady_nodes
 from edgekit.tidl.options import META_ARCH_TYPE
 
 _FILTERS = {
@@ -91,7 +91,7 @@ def write_application(manifest: Manifest, folder: Path) -> None:
 def _limits(manifest: Manifest, folder: Path) -> Iterator[str]:
     if not manifest.compiled:
         yield "They need a compiled bundle."
-    elif nodes := simplified_nodes(onnx.load(folder / MODEL)):
+    elif nodes := unsteady_nodes(ir.load(folder / MODEL)):
         yield (
             f"**Do not use them with this model.** They let onnxruntime optimize it, which changes "
             f"{len(nodes)} node(s), such as {nodes[0]!r}. The artifacts then index the wrong nodes."

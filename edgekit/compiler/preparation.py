@@ -7,10 +7,11 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
-from edgekit.bundle import CpuNode, Offload
+from edgekit.bundle import CpuNode, Offload, Split
 from edgekit.errors import CheckFailed, InputError
 from edgekit.frontend.clean import clean
 from edgekit.frontend.ends import cut, end_in_masks, mask_nodes, take_pixels, with_outputs, without_outputs
+from edgekit.frontend.exports import as_float32, drop_zip_maps, frame_by_frame
 from edgekit.frontend.onnx_file import fix_shapes
 from edgekit.frontend.quantized import describe, recover
 from edgekit.frontend.quantized.integer_ops import as_qdq, is_quantized
@@ -21,13 +22,21 @@ from edgekit.graph.session import TOLERANCE, largest_change, results
 from edgekit.progress import log
 from edgekit.recipe import CompileSettings
 from edgekit.rewrite import Declines, Rewrite, choose_rules, rewrite, rewrite_warnings
-from edgekit.rewrite.boundaries import fence, shield_patterns, spell_out_ceilings, spell_out_functions
+from edgekit.rewrite.boundaries import (
+    fence,
+    shield_patterns,
+    sign_norm_inputs,
+    spell_out_ceilings,
+    spell_out_functions,
+    split_long_subgraphs,
+)
 from edgekit.targets import Sdk, find_sdk
 from edgekit.tensors import Feed, PixelAdapter, TensorSpec
 from edgekit.tidl.offload.meta_arch import MetaArch, candidate_heads, decoding_warnings, read_meta_arch
 from edgekit.tidl.offload.operators import refusal
-from edgekit.tidl.offload.placement import place, require_resolved_reshapes
-from edgekit.tidl.offload.plan import Plan, capacity_warnings, leaving, plan_offload
+from edgekit.tidl.offload.placement import DECODES, place, require_resolved_reshapes
+from edgekit.tidl.offload.plan import Plan, leaving, plan_offload
+from edgekit.tidl.offload.splits import splits_of
 
 
 class NothingOffloaded(CheckFailed):
@@ -43,6 +52,7 @@ class UserModel:
     model: ir.Model
     notes: list[str]
     meta: MetaArch | None = None
+    batch: int = 1  # as it was exported
 
     @property
     def inputs(self) -> tuple[TensorSpec, ...]:
@@ -68,30 +78,35 @@ class Prepared:
             CpuNode(name_of(node), node.op_type, reason, tuple(self.declined.get(name_of(node), ())))
             for node, reason in plan.on_arm.items()
         )
-        return Offload(
-            len(plan.subgraphs), plan.share, plan.crossing_bytes, sum(map(len, plan.subgraphs)), left
+        splits = tuple(
+            Split(tuple(map(name_of, nodes)), cause, copied) for nodes, cause, copied in splits_of(plan)
         )
+        offloaded = sum(map(len, plan.subgraphs))
+        return Offload(len(plan.subgraphs), plan.share, plan.crossing_bytes, offloaded, left, splits)
 
     def notes_on(self, source: UserModel, plan: Plan) -> tuple[str, ...]:
         return (*source.notes, *self.notes, *_head_notes(source.model, self.model, self.meta, plan))
 
-    def warnings_on(self, plan: Plan, sdk: Sdk) -> tuple[str, ...]:
-        heads = _head_warnings(self.model, self.meta, plan)
-        return (*rewrite_warnings(self.rewrites), *heads, *capacity_warnings(plan, sdk))
+    def warnings_on(self, plan: Plan) -> tuple[str, ...]:
+        return (*rewrite_warnings(self.rewrites), *_head_warnings(self.model, self.meta, plan))
 
 
 def read_model(origin: ModelSource, settings: CompileSettings) -> UserModel:
     model, notes = origin.load(settings.shape)
+    notes = notes + drop_zip_maps(model) + as_float32(model)
     _check_outputs(model)
     notes = notes + fix_shapes(model, settings.shape)
     if is_quantized(model):
         model = as_qdq(model)
     if settings.cut:
         cut(model, settings.cut, find_sdk(settings.sdk))
+    model, batch = frame_by_frame(model)
+    if batch > 1:
+        notes.append(f"The model has a fixed batch of {batch}, and will run frame by frame.")
     if settings.argmax:
         notes += end_in_masks(model, find_sdk(settings.sdk))
     meta = read_meta_arch(settings.meta_arch_type, settings.prototxt, model)
-    return UserModel(origin.stem, origin.name, model, notes, meta)
+    return UserModel(origin.stem, origin.name, model, notes, meta, batch)
 
 
 def _check_outputs(model: ir.Model) -> None:
@@ -146,7 +161,9 @@ def prepare(
     spell_out_functions(model, denied)
     spell_out_ceilings(model, denied)
     shield_patterns(model, sdk, denied)
-    fence(model, denied, may_widen=bool(settings.bits == 16 or settings.max_16bit or settings.layer_16bit))
+    sign_norm_inputs(model, sdk, denied)
+    fence(model, denied, may_widen=settings.max_16bit != 0 or bool(settings.layer_16bit))
+    split_long_subgraphs(model, sdk, denied)
     return Prepared(model, denied, rewrites, declined, untouched, source.meta, notes)
 
 
@@ -203,7 +220,7 @@ def _head_notes(source: ir.Model, model: ir.Model, meta: MetaArch | None, plan: 
         )
         return
     has_nms = any(op_of(node) == "NonMaxSuppression" for node in plan.on_arm)
-    if has_nms or any(reason.startswith("decodes") for reason in plan.on_arm.values()):
+    if has_nms or (DECODES in plan.on_arm.values() and candidate_heads(source)[1:]):
         earlier = ancestors(node.outputs[0] for nodes in plan.subgraphs for node in nodes)
         tail = [node for node in plan.on_arm if node not in earlier] or list(plan.on_arm)
         ops = ", ".join(f"{count} {op}" for op, count in Counter(n.op_type for n in tail).most_common())

@@ -30,7 +30,7 @@ from edgekit.evaluate.fingerprints import Colours, Fingerprints
 from edgekit.evaluate.results import OutputResult
 from edgekit.frontend.onnx_file import load_model
 from edgekit.graph.nodes import name_of, spec_of
-from edgekit.progress import log, tracked
+from edgekit.progress import tracked
 from edgekit.quantize import Quantized, hand_over, quantize
 from edgekit.quantize.frames import Selection, select
 from edgekit.quantize.precision import WideRequest
@@ -43,7 +43,7 @@ from edgekit.tidl.artifacts import RUINED
 from edgekit.tidl.artifacts.verification import verify_folder
 from edgekit.tidl.model_file import save, save_for_tidl, steadied
 from edgekit.tidl.offload.meta_arch import MetaArch
-from edgekit.tidl.offload.plan import Plan, capacity_warnings, denied_types, denies_by_name
+from edgekit.tidl.offload.plan import CUT_AT, Plan, denied_types, denies_by_name, require_capacity
 from edgekit.tidl.options import UserOptions
 from edgekit.tidl.simulate import prediction
 from edgekit.tidl.simulate.importer import Imported, import_model
@@ -74,6 +74,12 @@ class Job:
             recipe, folder, tools, sdk, WideRequest.of(settings), UserOptions.of(settings.tidl_options, sdk)
         )
 
+    @property
+    def may_widen(self) -> bool:
+        """By itself, where the user has left the widths open."""
+        is_open = self.wide.budget is None and not (self.wide.whole_model or self.wide.layers)
+        return is_open and self.recipe.compile.method == "static"
+
 
 @dataclass(frozen=True)
 class Calibration:
@@ -99,6 +105,7 @@ class Predicted:
     manifest: Manifest
     imported: Imported
     expected: ExpectedError
+    sqnr_db: float  # of the worst output for which that says something
     check_frames: Frames
     failed: tuple[Check, ...]
     warnings: list[str]
@@ -129,14 +136,16 @@ def check_plan(job: Job, prepared: Prepared) -> None:
     announce_refused_layers(prepared.model, job.sdk)
 
 
-def quantize_graph(job: Job, source: UserModel, prepared: Prepared, calibration: Calibration) -> Handed:
+def quantize_graph(
+    job: Job, source: UserModel, prepared: Prepared, calibration: Calibration, wide: WideRequest
+) -> Handed:
     """Changes `prepared.model`, and writes it."""
     settings, sdk, model = job.recipe.compile, job.sdk, prepared.model
     manifest = _manifest(job, source, prepared, calibration)
     feeds = calibration.frames.mapped(manifest.board_feed)
     method = quantize if settings.method == "static" else hand_over
-    done = method(model, sdk, prepared.denied, feeds, calibration.selection, job.wide)
-    plan = prepared.plan(sdk)
+    done = method(model, sdk, prepared.denied, feeds, calibration.selection, wide)
+    require_capacity(plan := prepared.plan(sdk))
     lists = {
         keys.DENY_LIST: plan.denied if denies_by_name(sdk) else (),
         keys.DENIED_TYPES: denied_types(model, sdk, prepared.denied),
@@ -146,6 +155,8 @@ def quantize_graph(job: Job, source: UserModel, prepared: Prepared, calibration:
     options = keys.compile_options(
         settings.method, settings.bits, len(done.handed), lists, converts_inputs=done.converts_inputs
     )
+    if sdk.release >= (11, 0) and (longest := max(map(len, plan.subgraphs))) > CUT_AT:
+        options[keys.MOST_NODES] = str(longest + 1)
     write_npz(
         job.folder / bundle.SCALES, [{name: scales.astype("f4") for name, scales in done.scales.items()}]
     )
@@ -188,12 +199,11 @@ def predict(job: Job, meta: MetaArch | None, handed: Handed, calibration: Calibr
     failed = (Check("accuracy", "failed", f"In simulation: {' '.join(ruin)}", RUINED),) if ruin else ()
     doubts += [caution for caution in verdict.cautions(found) if caution not in ruin]
     checked = frames[: 1 if are_large(manifest.outputs) else _CHECK_FRAMES]
-    return Predicted(manifest, imported, expected, checked, failed, doubts)
+    worst = min((output.difference.sqnr_db for output in found.outputs if output.sqnr_tells), default=np.inf)
+    return Predicted(manifest, imported, expected, worst, checked, failed, doubts)
 
 
 def run_compiler(job: Job, tools: Toolchain, handed: Handed, predicted: Predicted) -> None:
-    for warning in capacity_warnings(handed.plan, job.sdk):  # now too: a failed compile has no result
-        log.warning(warning)
     options, pins = predicted.manifest.options, predicted.imported.pins
     compile_with(tools, job.folder, handed.frames, options, pins, job.recipe.compile.timeout)
 
@@ -225,6 +235,7 @@ def _manifest(job: Job, source: UserModel, prepared: Prepared, calibration: Cali
         compiled=tools is not None,
         bits=recipe.compile.bits,
         inputs=source.inputs,
+        batch=source.batch,
         outputs=tuple(map(spec_of, prepared.model.graph.outputs)),
         preprocess=replace(recipe.preprocess, bit_depth=calibration.frames.bit_depth),
         has_noise_frames=True,

@@ -3,11 +3,12 @@
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from edgekit.bundle import Bundle
+from edgekit.bundle import MODEL, Bundle
 from edgekit.compiler import build
 from edgekit.compiler.preparation import NothingOffloaded
 from edgekit.conformance.cases import Case
 from edgekit.errors import EdgekitError
+from edgekit.frontend.onnx_file import load_model
 from edgekit.frontend.source import ModelSource
 from edgekit.graph.session import largest_change
 from edgekit.options import override
@@ -15,6 +16,7 @@ from edgekit.recipe import load_recipe
 from edgekit.runners.tidl import on_emulator
 from edgekit.tensors import Feed
 from edgekit.tidl.artifacts import RUINED
+from edgekit.tidl.offload.fusion import fusion_of
 from edgekit.toolchain import Toolchain
 
 _SECONDS = 60.0
@@ -47,7 +49,9 @@ def trial(case: Case, folder: Path, tools: Toolchain, sdk: str) -> Failure | Non
 
 
 def _as_an_app(bundle: Bundle, tools: Toolchain, frame: Feed) -> Failure | None:
-    """They leave onnxruntime's optimizations on."""
+    """They leave onnxruntime's optimizations on, which a bundle with Gelu or a norm says it cannot take."""
+    if any(map(fusion_of, load_model(bundle.path / MODEL).graph)):
+        return None
     runs = []
     try:
         for optimized in (False, True):

@@ -8,6 +8,7 @@ import numpy as np
 import onnx_ir as ir
 
 from edgekit.conformance.layers import LAYERS, Maker, Sketch, float_input
+from edgekit.conformance.patterns import PATTERNS
 from edgekit.data.arrays import write_npz
 from edgekit.errors import InputError
 from edgekit.frontend.ends import with_outputs
@@ -19,6 +20,7 @@ from edgekit.tensors import Feed
 from edgekit.tidl.model_file import save
 
 MODEL = "model.onnx"
+KINDS = (*LAYERS, *PATTERNS)
 _FRAMES = 6
 _LARGEST = 8192  # values in a tensor
 _MEAN, _STD = [120.0, 110.0, 100.0], 64.0
@@ -49,7 +51,7 @@ class Case:
             self._write_pictures(folder / "frames")
             lines += ['calib = "frames"', "[preprocess]", f"mean = {self.pixel_mean}", f"std = {_STD}"]
         lines += ["[compile]", f"bits = {self.bits}"]
-        lines += [f"max_16bit = {self.max_16bit}"] if self.max_16bit else []
+        lines += [f"max_16bit = {self.max_16bit or 0}"] if self.bits == 8 else []
         (folder / FILE_NAME).write_text("\n".join(lines) + "\n", encoding="utf-8")
         return folder / FILE_NAME
 
@@ -69,7 +71,7 @@ def generate(seed: int) -> Case:
     while True:
         sketch = Sketch(rng)
         mean = sketch.pick(_MEAN, [0.0] * 3) if sketch.chance(0.25) else None
-        if _grow(sketch, LAYERS[seed % len(LAYERS)], is_picture=mean is not None):
+        if _grow(sketch, KINDS[seed % len(KINDS)], is_picture=mean is not None):
             frames = [_frame(sketch, mean) for _ in range(_FRAMES)]
             if _is_sound(sketch.model, frames):
                 bits, share = sketch.pick((8, None), (8, None), (8, None), (16, None), (8, 0.3), (8, 0.8))
@@ -81,7 +83,7 @@ def _grow(sketch: Sketch, subject: Maker, *, is_picture: bool) -> bool:
     size = sketch.pick(4, 8, 8, 9, 12, 16, 33), sketch.pick(4, 8, 8, 11, 12, 16, 32)
     for _ in range(1 if is_picture else sketch.pick(1, 1, 1, 2)):
         sketch.input((1, 3 if is_picture else sketch.pick(1, 2, 4, 6), *size))
-    around = [sketch.pick(*LAYERS, *[_plain] * 10) for _ in range(sketch.pick(0, 1, 2, 3, 5, 7))]
+    around = [sketch.pick(*KINDS, *[_plain] * 14) for _ in range(sketch.pick(0, 1, 2, 3, 5, 7))]
     around.insert(int(sketch.rng.integers(len(around) + 1)), subject)
     around.insert(sketch.pick(0, 0, 0, len(around)), _plain)  # some work, or nothing would be offloaded
     ends = []

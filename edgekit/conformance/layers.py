@@ -78,7 +78,7 @@ def layer(make: Maker) -> Maker:
     return make
 
 
-def _number(value: float) -> np.ndarray:
+def number(value: float) -> np.ndarray:
     return np.array(value, np.float32)
 
 
@@ -198,7 +198,7 @@ def batch_norm(s: Sketch, x: ir.Value) -> ir.Value:
 @layer
 def clip(s: Sketch, x: ir.Value) -> ir.Value:
     bounds = s.pick(None, None, (0, 6), (0, 1), (-1, 1), (-3, 3), (-1, 2), (0.1, 2))
-    return s.add("Clip", x, *map(_number, bounds)) if bounds else s.add("Relu", x)
+    return s.add("Clip", x, *map(number, bounds)) if bounds else s.add("Relu", x)
 
 
 @layer
@@ -273,7 +273,7 @@ def resize(s: Sketch, x: ir.Value) -> ir.Value:
 def pad(s: Sketch, x: ir.Value) -> ir.Value:
     top, left, bottom, right = s.pick([1] * 4, [0, 0, 1, 1], s.rng.integers(4, size=4).tolist())
     pads = [0, 0, top, left, 0, s.pick(0, 0, 0, 0, 1), bottom, right]
-    return s.add("Pad", x, pads, s.pick(None, None, _number(0), _number(1)))
+    return s.add("Pad", x, pads, s.pick(None, None, number(0), number(1)))
 
 
 @layer
@@ -345,20 +345,6 @@ def arg_max(s: Sketch, x: ir.Value) -> ir.Value:
 @layer
 def declined(s: Sketch, x: ir.Value) -> ir.Value:
     """What stays on the Arm, and so decides how TIDL groups the rest."""
-    _, channels, _, width = shape_of(x)
-    match op := s.pick("Exp", "Log", "Sqrt", "Pow", "Abs", "Sin", "TopK", "Gather", "Layer", "Instance"):
-        case "Exp":
-            return s.add(op, s.add("Tanh", x))
-        case "Log" | "Sqrt":
-            return s.add(op, s.add("Add", s.add("Abs", x), _number(1)))
-        case "Pow":
-            return s.add(op, x, _number(2))
-        case "TopK":
-            return s.editor.add_many(op, 2, x, [math.ceil(width / 2)])[0]
-        case "Gather":
-            return s.add(op, x, s.rng.permutation(channels), axis=1)
-        case "Layer":
-            return s.add("LayerNormalization", x, s.uniform(0.5, 2, width))
-        case "Instance":
-            return s.add("InstanceNormalization", x, s.uniform(0.5, 2, channels), s.normal(channels))
-    return s.add(op, x)
+    if s.chance(0.3):
+        return s.editor.add_many("TopK", 2, x, [math.ceil(shape_of(x)[3] / 2)])[0]
+    return s.add(s.pick("Sin", "Softsign"), x)

@@ -58,7 +58,7 @@ class StoredArray:
         with _reading(self.path), self._open() as file:
             return np.asarray(npy_format.read_array(file, allow_pickle=False))
 
-    def row(self, index: int) -> Array:
+    def row(self, *index: int) -> Array:
         with self._lock, _reading(self.path):
             path, start = self._location = self._location or self._locate()
         # A map that stayed open would keep every page that was read.
@@ -186,23 +186,24 @@ class _Column:
                 "Join the frames with numpy.stack and save that. edgekit loads no pickled objects.",
             )
         for self._shape, self._axes in _layouts(spec.shape):
-            if _core(stored.shape) == _core(self._shape):
-                self.count = 1
-                return
-            if stored.shape and _core(stored.shape[1:]) == _core(self._shape):
-                self.count = stored.shape[0]
-                return
+            holds_batches = len(stored.shape) - 1 == len(spec.shape) >= 4 and spec.shape[0] == 1
+            for depth in range(min(len(stored.shape), 1 + holds_batches) + 1):
+                if _core(stored.shape[depth:]) == _core(self._shape):
+                    self._stack = stored.shape[:depth]
+                    self.count = math.prod(self._stack)
+                    return
         raise InputError(
             f"{stored.path} has shape {stored.shape}, but the input `{spec.name}` takes {spec.shape}.",
             "Save one frame of that shape, or a stack of them on a first axis. Arrays are not resized.",
         )
 
     def read(self, index: int) -> Array:
-        saved = self._stored.whole() if self.count == 1 else self._stored.row(index)
+        place = tuple(map(int, np.unravel_index(index, self._stack)))
+        saved = self._stored.whole() if self.count == 1 else self._stored.row(*place)
         saved = np.broadcast_to(saved.reshape(self._shape).transpose(self._axes), self._spec.shape)
         with np.errstate(all="ignore"):
             values = np.array(saved, self._spec.dtype, order="C")
-        frame = f"{self._stored.path}[{index}]" if self.count > 1 else self._stored.path
+        frame = f"{self._stored.path}{list(place)}" if self.count > 1 else self._stored.path
         if not np.isfinite(saved).all():
             raise InputError(
                 f"{frame} has NaN or infinity for `{self._spec.name}`.", "Mend that frame, or leave it out."

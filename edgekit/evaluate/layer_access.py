@@ -14,6 +14,7 @@ from edgekit.bundle import FLOAT, SCALES, SIM, Bundle
 from edgekit.frontend.clean import clean
 from edgekit.frontend.onnx_file import load_model
 from edgekit.graph.draft import pruned
+from edgekit.graph.nodes import before_turning
 from edgekit.graph.session import Session
 from edgekit.quantize.channels import channel_axis
 from edgekit.targets import find_sdk
@@ -29,7 +30,7 @@ _ALL = (-math.inf, math.inf)
 @dataclass(frozen=True, eq=False)
 class SharedLayer:
     name: str  # the user's
-    simulated: str  # differs only where a float tensor is converted
+    simulated: str  # differs where a float tensor is converted, or has its channels moved to the front
     op: str  # of the node that does the work, not of its activation
     bits: int
     low: float
@@ -40,13 +41,29 @@ class SharedLayer:
     def saturated(self, values: Array) -> Array:
         return values if self.span == _ALL else values.clip(*self.span)
 
+    @property
+    def entry(self) -> str:
+        """The tensor of `sim.onnx` that `stored` values stand for."""
+        return self.simulated if self._image else self.name
+
     def stored(self, values: Array) -> Array:
-        """Float's values in the units of `sim.onnx`."""
-        return np.asarray(values / self.scales(values), np.float32)
+        """Float's values in the units and layout of `sim.onnx`."""
+        stored = np.asarray(values / self.scales(values), np.float32)
+        return stored.reshape(-1, self._image[1]).T.reshape(self._image) if self._image else stored
+
+    def restored(self, stored: Array, shape: tuple[int, ...]) -> Array:
+        values = (stored.reshape(self._image[1], -1).T if self._image else stored).reshape(shape)
+        return np.asarray(values * self.scales(values))
+
+    @property
+    def _image(self) -> tuple[int, ...]:
+        return () if self.simulated == self.name else before_turning(self.simulated)[1]
 
     def scales(self, values: Array) -> Array:
         if self.factors.size == 1:
             return np.asarray(self.factors[0])
+        if self._image:
+            return self.factors
         return self.factors.reshape(-1, *[1] * (values.ndim - 1 - channel_axis(values.shape)))
 
 
@@ -66,7 +83,8 @@ def shared_layers(bundle: Bundle) -> Iterator[SharedLayer]:
     for tensor, node in producers.items():
         source = node.input[0] if node.op_type == "DequantizeLinear" else ""
         if source in producers and holds_integers(source, tensor):
-            found.setdefault(tensor if tensor in made else _converted(producers, tensor), tensor)
+            own = [name for name in (tensor, before_turning(tensor)[0]) if name in made]
+            found.setdefault(own[0] if own else _converted(producers, tensor), tensor)
     for name, tensor in found.items():
         if name in made or name in inputs:
             step, zero = (onnx.numpy_helper.to_array(stored[part]) for part in producers[tensor].input[1:])
@@ -74,9 +92,8 @@ def shared_layers(bundle: Bundle) -> Iterator[SharedLayer]:
             op = _behind(made, name, _FUSED, found)[0].op_type if name in made else "Input"
             low, high = limits.min * float(step), limits.max * float(step)
             span = _ALL if name in outputs else _span(readers[name])
-            yield SharedLayer(
-                name, tensor, op, limits.bits, low, high, factors.get(name, np.ones(1, "f")), span
-            )
+            scales = factors.get(tensor, factors.get(name, np.ones(1, "f")))
+            yield SharedLayer(name, tensor, op, limits.bits, low, high, scales, span)
 
 
 def nodes_behind(bundle: Bundle, tensor: str) -> list[onnx.NodeProto]:

@@ -107,10 +107,13 @@ class Layers:
         if not self._layers:
             return math.inf
         given, lowest = self._float.run(frame), math.inf
+        shapes = {name: values.shape for name, values in given.items()}
         for layer in self._layers:
-            given[layer.name] = layer.stored(given[layer.name])
-        for layer, values in self._in_float_units(self._isolated.run(given | frame), given):
-            expected = layer.saturated(given[layer.name] * layer.scales(values))
+            given[layer.entry] = layer.stored(given.pop(layer.name))
+        simulated = self._isolated.run(given | frame)
+        for layer in self._layers:
+            values = layer.restored(simulated[layer.simulated], shapes[layer.name])
+            expected = layer.saturated(layer.restored(given[layer.entry], shapes[layer.name]))
             noise = _energy(layer.saturated(values) - expected)
             lowest = min(lowest, _Sums(values.size, signal=_energy(expected)).db(noise))
         return lowest
@@ -161,13 +164,12 @@ class Layers:
         return expected
 
     def _alone(self, frame: Feed, expected: Feed) -> Iterator[tuple[SharedLayer, Array]]:
-        given = {layer.name: layer.stored(expected[layer.name]) for layer in self._layers}
+        given = {layer.entry: layer.stored(expected[layer.name]) for layer in self._layers}
         return self._in_float_units(self._isolated.run(given | frame), expected)
 
     def _in_float_units(self, simulated: Feed, expected: Feed) -> Iterator[tuple[SharedLayer, Array]]:
         for layer in self._layers:
-            like = expected[layer.name]
-            yield layer, simulated[layer.simulated].reshape(like.shape) * layer.scales(like)
+            yield layer, layer.restored(simulated[layer.simulated], expected[layer.name].shape)
 
     @cached_property
     def _float(self) -> LayerReader:
@@ -179,7 +181,7 @@ class Layers:
 
     @cached_property
     def _isolated(self) -> LayerReader:
-        given = {layer.name for layer in self._layers} - {spec.name for spec in self._bundle.manifest.inputs}
+        given = {layer.entry for layer in self._layers} - {spec.name for spec in self._bundle.manifest.inputs}
         return LayerReader(self._bundle.path / SIM, [layer.simulated for layer in self._layers], given)
 
 

@@ -27,6 +27,8 @@ from edgekit.tensors import Array
 
 WINDOWED = ("Conv", "ConvTranspose", "MaxPool", "AveragePool")
 _WEIGHTED = ("Conv", "ConvTranspose", "Gemm", "MatMul", "BatchNormalization", "PRelu")
+_NORMALISING = ("LayerNormalization", "InstanceNormalization", "Sqrt")
+_OPSET_FOR_NORMS = 17  # TIDL reads the axes of their means only as an attribute
 _DECAYED = 1e-18
 _PREFERRED_OPSET = 18  # at 19, onnxruntime 1.15 cannot load the QuantizeLinear nodes of sim.onnx
 
@@ -47,6 +49,9 @@ def clean(model: ir.Model, sdk: Sdk) -> ir.Model:
     lower_opset(model, sdk.max_opset)
     with suppress(InputError):
         lower_opset(model, _PREFERRED_OPSET)
+    if any(op_of(node) in _NORMALISING for node in model.graph):
+        with suppress(InputError):
+            lower_opset(model, _OPSET_FOR_NORMS)
     fold_affine(model)
     _flush_decayed_weights(model)
     for node in model.graph:

@@ -24,6 +24,9 @@ def load_model(path: Path) -> ir.Model:
         raise _too_large(path)
     proto = parse(path)
     _load_side_files(proto, path)
+    zipped = {name for node in proto.graph.node if node.op_type == "ZipMap" for name in node.output}
+    for info in (info for info in (*proto.graph.output, *proto.graph.value_info) if info.name in zipped):
+        info.ClearField("type")  # onnx_ir has no maps, and the ZipMap will be dropped
     return from_proto(proto, path)
 
 
@@ -130,8 +133,17 @@ def parse(path: Path) -> onnx.ModelProto:
         proto: onnx.ModelProto = onnx.ModelProto.FromString(content)
     except (DecodeError, UnicodeDecodeError):
         proto = onnx.ModelProto()
-    if not (proto.graph.node and proto.graph.output and proto.opset_import):
+    if not proto.HasField("graph"):
         raise InputError(f"{path} is not an ONNX model: {_what_it_is(content)}.", remedy)
+    if not proto.opset_import:
+        raise InputError(
+            f"{path} names no opset, so its operators have no defined meaning. A file states it last, so "
+            "this one may also be cut short.",
+            "Copy or export it again. If you built it with onnx.helper, give make_model its opset_imports.",
+        )
+    if not (proto.graph.output and proto.graph.node):
+        missing = "nodes" if proto.graph.output else "outputs"
+        raise InputError(f"The graph in {path} has no {missing}.", "Export it again, with what it computes.")
     check_nesting(proto, path)
     return proto
 

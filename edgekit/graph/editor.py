@@ -1,6 +1,6 @@
 """Editing a graph in place, with every shape kept known and every name unique."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -80,6 +80,12 @@ class Editor:
         if not is_spoken_for and (old.is_graph_output() or not new.uses()):
             new.name, old.name = old.name, self.fresh(f"{old.name}/replaced")
         old.replace_all_uses_with(new, replace_graph_outputs=True)
+
+    def feed(self, readers: Iterable[ir.Node], old: ir.Value, new: ir.Value) -> None:
+        """Let only these readers take `new` for `old`."""
+        for node in readers:
+            for index in (index for index, value in enumerate(node.inputs) if value is old):
+                node.replace_input_with(index, new)
 
     def extend(self, value: ir.Value, build: Callable[[ir.Value], ir.Value]) -> None:
         """Put new nodes between a computed value and all its readers. The last one takes its name."""

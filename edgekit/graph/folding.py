@@ -136,13 +136,13 @@ def fold_affine(model: ir.Model) -> None:
         producer = source.producer()
         if producer is None or only_consumer(source) is not node:
             continue
-        if (folded := _absorb(editor.at(node), producer, *affine)) is not None:
+        if (folded := absorb(editor.at(node), producer, *affine)) is not None:
             _take_over(folded, producer)
             editor.replace(node.outputs[0], folded)
     editor.sweep()
 
 
-def _absorb(editor: Editor, producer: ir.Node, gain: Array, offset: Array) -> ir.Value | None:
+def absorb(editor: Editor, producer: ir.Node, gain: Array, offset: Array) -> ir.Value | None:
     op = op_of(producer)
     if (earlier := affine_of(producer)) is not None and len(shape_of(producer.outputs[0])) == 4:
         return batch_norm(editor, variables(producer)[0], earlier[0] * gain, earlier[1] * gain + offset)

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -79,6 +79,11 @@ def shape_of(value: ir.Value) -> tuple[int, ...]:
     if value.shape is None:
         return (-1,)
     return tuple(size if isinstance(size, int) else -1 for size in value.shape)
+
+
+def is_image(value: ir.Value) -> bool:
+    """Of four axes and a batch of one, which every layer of TIDL takes."""
+    return len(shape := shape_of(value)) == 4 and shape[0] == 1
 
 
 def size_of(value: ir.Value) -> int:
@@ -173,3 +178,14 @@ def ancestors(values: Iterable[ir.Value]) -> set[ir.Node]:
             found.add(node)
             pending += reads(node)
     return found
+
+
+def image_name(name: str, shape: Sequence[int]) -> str:
+    """For the image, of that shape, that holds a user's tensor with its last axis as the channels."""
+    return f"{name}/as_{'x'.join(map(str, shape))}"
+
+
+def before_turning(name: str) -> tuple[str, tuple[int, ...]]:
+    """The arguments of `image_name`. For any other name, that name and no shape."""
+    found = re.fullmatch(r"(.+)/as_(1x\d+x\d+x\d+)", name)
+    return (found[1], tuple(map(int, found[2].split("x")))) if found else (name, ())

@@ -22,6 +22,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 WORKERS = min(os.cpu_count() or 1, 4)
 TOLERANCE = 1e-3  # of an output's RMS: above float32's reordering noise, 60 dB below the signal
+_STEP_OF_A_SCORE = 2.0**-22  # onnxruntime's Sigmoid is no finer near 0 than near 1
 
 
 class Session:
@@ -126,5 +127,7 @@ def _change(wanted: Array, got: Array) -> float:
     finite = np.isfinite(wanted)
     if (finite != np.isfinite(got)).any():
         return np.inf
+    if finite.all() and wanted.min(initial=0) >= 0 and abs(wanted - got).max(initial=0) <= _STEP_OF_A_SCORE:
+        return 0.0
     found = Difference.between(wanted[finite], got[finite])
     return float(np.sqrt(found.noise / max(found.signal, 1e-30)))

@@ -24,7 +24,7 @@ from edgekit.tidl.layers import Kind, Network
 from edgekit.tidl.lowering import lower
 from edgekit.tidl.offload.plan import plan_offload
 from edgekit.tidl.simulate.arithmetic import Mode
-from edgekit.tidl.simulate.precision import everywhere, needs_input_conversion
+from edgekit.tidl.simulate.precision import needs_input_conversion
 from edgekit.tidl.simulate.ranges import Ranges, range_name, takes_ranges
 
 _MOST_MEASURED, _MOST_FITTED, _MOST_HANDED = 160, 36, 12  # frames
@@ -70,14 +70,15 @@ def quantize(
     handed = [measured[position] for position in steered]
     carried = list(dict.fromkeys([*fitted, *handed]))
     loaded = list(in_parallel(frames.__getitem__, carried))
-    network, losses = plan.network, list[Loss]()
+    network, widening, losses = plan.network, plan.widening, list[Loss]()
     while True:  # a layer that fitting adds can move the ends of subgraphs, and new ends need fitting too
-        precisions = everywhere(network) if wide.whole_model else plan.widening.precisions(network)
+        precisions = wide.precisions(network, widening)
         mode = Mode(converts_inputs=needs_input_conversion(network, precisions))
         flow = Propagation(network, loaded, mode, [carried.index(index) for index in handed])
-        fitter = Fitter(flow, len(fitted), plan.profiles, precisions, 16 if wide.whole_model else 8)
+        fitter = Fitter(flow, len(fitted), plan.profiles, precisions)
         ends, found = _entries(network), fitter.run(handles(network, accepted))
         losses = losses or found
+        widening += Widening(() if wide.whole_model else tuple(fitter.added_wide))
         mend_ends(model, sdk, denied)
         if _entries(network := _lowered(model, sdk, denied)) == ends:
             break
@@ -85,7 +86,7 @@ def quantize(
         handed or selection.peaks[:1],
         fitter.ranges if is_pinned else None,
         mode.converts_inputs,
-        plan.widening.spelt_out(network),
+        widening.spelt_out(network),
         losses,
         plan.scales,
         len(network.layers) - layers_before,
@@ -101,7 +102,7 @@ def hand_over(
     align_branches(model, sdk, denied)
     network = _lowered(model, sdk, denied)
     widening = wide.checked(network).named(network)
-    precisions = everywhere(network) if wide.whole_model else widening.precisions(network)
+    precisions = wide.precisions(network, widening)
     return Quantized(
         selection.handed(_MOST_FOR_TIDL),
         None,
@@ -143,6 +144,8 @@ def equalise_model(
     rescale(network, scales)
     profiles = {name: found.rescaled(scales[name]) for name, found in profiles.items() if name in scales}
     network = lowered()
+    if gated := arrange.gate_gelus(network, wide.precisions(network, widening)):
+        network, widening = lowered(), widening + Widening(() if wide.whole_model else gated)
     for earlier in arranged:
         scales = {name: values * earlier.get(name, 1) for name, values in scales.items()}
     changed = {

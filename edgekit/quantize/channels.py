@@ -12,6 +12,8 @@ from edgekit.graph.nodes import RESHAPES, attribute, slices_of
 from edgekit.tensors import Array
 from edgekit.tidl.layers import Kind, Layer, Network
 
+_IN_TRUE_UNITS = (Kind.ARM, Kind.TABLE, Kind.SOFTMAX, Kind.INDEX, Kind.NORM, Kind.PRODUCT)
+
 
 def channel_axis(shape: tuple[int, ...]) -> int:
     return 1 if len(shape) == 4 else len(shape) - 1
@@ -111,11 +113,11 @@ def tie_channels(network: Network, gated: Collection[Layer] = ()) -> Ties:
         out = ids[layer.output]
         if has_weights(layer):
             continue
-        if layer.kind in (Kind.ARM, Kind.TABLE, Kind.SOFTMAX, Kind.INDEX) and layer not in gated:
+        if (layer.kind in _IN_TRUE_UNITS or layer.has_stored_operand) and layer not in gated:
             held += [*layer.inputs, *layer.outputs]
         elif joins_channels(network, layer):
             unions.join(out, np.concatenate([ids[name] for name in layer.inputs]))
-        elif layer.kind in (Kind.ADD, Kind.CONCAT):
+        elif layer.kind in (Kind.ADD, Kind.CONCAT, Kind.EXTREME):
             for name in layer.inputs:
                 unions.join(out, ids[name])
         elif layer.kind is Kind.MUL:

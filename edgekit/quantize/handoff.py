@@ -55,6 +55,8 @@ def store(editor: Editor, layer: Layer) -> None:
             put(layer.node, 3, np.zeros_like(layer.weights), "mean")
             put(layer.node, 4, np.ones_like(layer.weights), "variance")
             layer.node.attributes.add(ir.AttrFloat32("epsilon", 0.0))
+    elif layer.weights is not None and layer.has_stored_operand:
+        put(layer.node, 1, layer.weights, "operand")
     elif layer.weights is not None and layer.op == "PRelu":
         put(
             layer.node,

@@ -11,7 +11,7 @@ from edgekit.quantize.handoff import matrix_of
 from edgekit.quantize.sensitivity import Profile
 from edgekit.tensors import Array
 from edgekit.tidl.layers import Kind, Layer, Network
-from edgekit.tidl.simulate.arithmetic import Precision, is_signed
+from edgekit.tidl.simulate.arithmetic import Precision, signs
 from edgekit.tidl.simulate.precision import NARROW
 
 NORM = 16  # stands in for the maximum, and makes the noise smooth and convex in the log of the scales
@@ -62,12 +62,10 @@ class NoiseModel:
         self.weights: list[Weights] = []
         self._network, self._profiles, self._ties = network, profiles, ties
         self._range_of: dict[str, int] = {}
-        signed: dict[str, bool] = {}
+        signed = signs(network)
         for layer in (layer for layer in network.layers if layer.kind not in (Kind.ARM, Kind.INDEX)):
-            sign = is_signed(layer, [signed.get(name, True) for name in layer.inputs])
-            signed.update(dict.fromkeys(layer.outputs, sign))
             if network.origin(layer.output) in profiles:
-                self._add(layer, sign, precisions.get(layer, NARROW))
+                self._add(layer, signed[layer.output], precisions.get(layer, NARROW))
         self._starts = np.cumsum([0, *(len(term.variables) for term in self.ranges[:-1])])
         self._term = np.repeat(np.arange(len(self.ranges)), [len(term.variables) for term in self.ranges])
         self._variables = np.concatenate([term.variables for term in self.ranges])
@@ -82,6 +80,8 @@ class NoiseModel:
         rounding = (
             0.0 if is_pixels else _ROUNDINGS.get(layer.kind, 1.0) / 12 / 4.0 ** (precision.output - signed)
         )
+        if layer.kind is Kind.SOFTMAX:  # a row's small values are all lost, so their errors add up
+            rounding *= max(self._network.shape(layer.output)[attribute(layer.node, "axis", -1)] / 4, 1)
         for name in layer.outputs:
             own = self._profiles[self._network.origin(name)]
             self._range_of[name] = len(self.ranges)

@@ -8,13 +8,15 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 
 from edgekit.errors import InputError
-from edgekit.graph.nodes import is_listable, multiply_accumulates, name_of
+from edgekit.graph.nodes import before_turning, is_listable, multiply_accumulates, name_of
 from edgekit.quantize.noise import NoiseModel
 from edgekit.recipe import CompileSettings
 from edgekit.tensors import Array
 from edgekit.tidl.layers import Kind, Layer, Network
 from edgekit.tidl.simulate.arithmetic import Precision
-from edgekit.tidl.simulate.precision import NARROW, can_change_precision, name_lists, spread
+from edgekit.tidl.simulate.precision import NARROW, can_change_precision, everywhere, name_lists, spread
+
+_NEGLIGIBLE = 10**-5.5  # of the outputs' energy; predictions can be 15 dB too hopeful
 
 
 @dataclass(frozen=True)
@@ -66,16 +68,26 @@ def spend(network: Network, noise: NoiseModel, logs: Array, budget: float, chose
             cost += (_work(layer) + math.prod(network.shape(layer.output))) * (precision.inner > before.inner)
         return gain / (cost + 1)
 
+    given = current
+
+    def is_enough() -> bool:
+        left = (
+            inner[layer] * (current.get(layer, NARROW).inner == given.get(layer, NARROW).inner)
+            + outer[layer] * (current.get(layer, NARROW).output == given.get(layer, NARROW).output)
+            for layer in network.layers
+        )
+        return sum(left) <= _NEGLIGIBLE
+
     options = []
     for layer in filter(can_change_precision, network.layers):
         if is_listable(layer.output):
             options += [Widening(outputs=(layer.output,)), Widening(weights=(layer.output,))]
-    while options:
+    while options and not is_enough():
         spent = sum(map(_work, current))
         ranked = [(-value, index) for index, option in enumerate(options) if (value := merit(option)) > 0]
         heapq.heapify(ranked)
         dropped, taken = set(range(len(options))) - {index for _, index in ranked}, 0
-        while ranked and taken < 4:  # merits change little from one choice to the next
+        while ranked and taken < 4 and not is_enough():  # merits change little from one choice to the next
             _, index = heapq.heappop(ranked)
             trial = (chosen + options[index]).precisions(network)
             dropped.add(index)
@@ -86,7 +98,7 @@ def spend(network: Network, noise: NoiseModel, logs: Array, budget: float, chose
 
 
 def _work(layer: Layer) -> int:
-    return multiply_accumulates(layer.node) if layer.kind is Kind.CONV else 0
+    return multiply_accumulates(layer.node) if layer.kind in (Kind.CONV, Kind.PRODUCT) else 0
 
 
 @dataclass(frozen=True)
@@ -124,6 +136,9 @@ class WideRequest:
                 )
         return replace(self, outputs={name: known[name].output for name in self.layers})
 
+    def precisions(self, network: Network, widening: Widening) -> dict[Layer, Precision]:
+        return everywhere(network) if self.whole_model else widening.precisions(network)
+
     def named(self, network: Network) -> Widening:
         known = by_name(network)
         names = [name if name in known else self.outputs[name] for name in self.layers]
@@ -152,4 +167,5 @@ def by_name(network: Network) -> dict[str, Layer]:
     for layer in layers:
         for node in layer.nodes:
             found[name_of(node)] = found[name_of(node.outputs[0]).removesuffix("/inner")] = layer
+    found |= {before_turning(layer.output)[0]: layer for layer in layers}
     return found | {layer.output: layer for layer in layers}

@@ -7,13 +7,14 @@ its mean squared slope, and summed over readers.
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
 
 import numpy as np
 
 from edgekit.graph.nodes import RESHAPES, attribute, data, only_consumer, op_of
 from edgekit.quantize.channels import by_channel, channel_count, channel_sources, has_weights, joins_channels
 from edgekit.quantize.handoff import matrix_of
-from edgekit.quantize.statistics import Channels, Statistics
+from edgekit.quantize.statistics import Channels, Statistics, is_probed
 from edgekit.tensors import Array
 from edgekit.tidl.layers import UNBOUNDED, Kind, Layer, Network
 from edgekit.tidl.simulate.arithmetic import pool_window
@@ -128,8 +129,8 @@ def _backwards(
     network: Network, layer: Layer, statistics: Statistics, found: dict[str, Array]
 ) -> list[Array]:
     """Per input. An array of the wrong length is spread evenly over the input's channels."""
-    if layer.kind is Kind.ARM:
-        return [_through_arm(network, layer, name, statistics, found) for name in layer.inputs]
+    if is_probed(layer):
+        return [_as_probed(network, layer, name, statistics, found) for name in layer.inputs]
     tensors = statistics.tensors
     after = found[layer.output] * _active(layer, tensors[layer.output])
     if has_weights(layer):
@@ -139,6 +140,8 @@ def _backwards(
         return [after * squared_slopes(activation, tensors[layer.inputs[0]].samples)]
     if joins_channels(network, layer):
         return np.split(after, np.cumsum([channel_count(network, name) for name in layer.inputs[:-1]]))
+    if layer.kind is Kind.MUL and layer.weights is not None:
+        return [after * np.square(by_channel(layer.weights), dtype=np.float64).mean(1)]
     if layer.kind is Kind.MUL:
         return [
             after * np.square(tensors[name].samples, dtype=np.float64).mean(1) for name in layer.inputs[::-1]
@@ -154,7 +157,7 @@ def _backwards(
     return [after / len(layer.inputs) if layer.kind is Kind.CONCAT else after] * len(layer.inputs)
 
 
-def _through_arm(
+def _as_probed(
     network: Network, layer: Layer, name: str, statistics: Statistics, found: dict[str, Array]
 ) -> Array:
     """In a model's output, each input's part counts as an output of its own: scores beside boxes, say."""
@@ -162,7 +165,8 @@ def _through_arm(
     for output in layer.outputs:
         if reaches := statistics.reaches.get((name, output)):
             total += float(np.mean([(found[output] * reach.noise).sum() for reach in reaches]))
-            total += float(np.mean([reach.share for reach in reaches])) * (output in network.outputs)
+            if layer.kind is Kind.ARM and output in network.outputs:
+                total += float(np.mean([reach.share for reach in reaches]))
     if not total and channels is not None:  # it feeds only decisions, such as an ArgMax
         total = 1 / (float(np.square(channels.samples, dtype=np.float64).mean()) or 1)
     return np.array([total])
@@ -216,8 +220,7 @@ def _spreads(network: Network, statistics: Statistics) -> dict[str, Array]:
             variances = statistics.tensors[layer.inputs[0]].samples.var(1, dtype=np.float64)
             found[layer.output] = np.sqrt(squares @ variances.reshape(len(squares), -1, 1)).ravel()
         elif layer.kind is Kind.ADD:
-            first, second = (found.get(name, np.zeros(1)) for name in layer.inputs)
-            found[layer.output] = np.maximum(first, second)
+            found[layer.output] = reduce(np.maximum, (found.get(name, np.zeros(1)) for name in layer.inputs))
         elif activation_of(layer) is not None and (layer.is_swish or layer.kind is Kind.PRELU):
             found[layer.output] = found.get(layer.inputs[0], np.zeros(1))
     return found
@@ -238,6 +241,8 @@ _FIXED = {
     "Sigmoid": SIGMOID,
     "Tanh": Activation(lambda x, _: np.tanh(x), -3.5, 3.5),
     "HardSwish": Activation(lambda x, _: x * np.clip(x / 6 + 0.5, 0, 1), -3.0),
+    "Gelu": Activation(lambda x, _: x * _sigmoid(1.702 * x), -3.0),
+    "Abs": Activation(lambda x, _: abs(x)),
     "Mish": Activation(lambda x, _: x * np.tanh(np.logaddexp(0, x)), -5.0),
 }
 
@@ -260,7 +265,7 @@ def activation_of(layer: Layer) -> Activation | None:
     if layer.op == "Elu":
         alpha = attribute(layer.node, "alpha", 1.0)
         return Activation(lambda x, _: np.where(x < 0, alpha * np.expm1(np.minimum(x, 0)), x), -5.0)
-    return _FIXED[layer.op]
+    return _FIXED.get(layer.op)
 
 
 def arm_activation(layer: Layer, tensor: str) -> Activation | None:

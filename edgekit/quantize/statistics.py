@@ -13,7 +13,7 @@ from edgekit.progress import tracked
 from edgekit.quantize.channels import by_channel
 from edgekit.quantize.propagation import FloatLayer
 from edgekit.tensors import Array, Feed
-from edgekit.tidl.layers import Kind, Layer, Network
+from edgekit.tidl.layers import STEEP, Kind, Layer, Network
 from edgekit.tidl.simulate.calibration import not_finite
 
 _SAMPLES = 1024  # per channel, over all frames
@@ -67,7 +67,7 @@ class Channels:
 
 @dataclass(frozen=True)
 class Reach:
-    """What unit noise on one input of an Arm layer does to one of its outputs."""
+    """What unit noise on one input of a probed layer does to one of its outputs."""
 
     noise: Array  # per channel of the output, as a mean square
     share: float  # the squared change over the energy of the values that it touches
@@ -77,6 +77,11 @@ class Reach:
 class Statistics:
     tensors: dict[str, Channels]
     reaches: dict[tuple[str, str], list[Reach]]  # by input and output, per probed frame
+
+
+def is_probed(layer: Layer) -> bool:
+    """Whether its gains do not follow from what each channel does by itself."""
+    return layer.kind in (Kind.ARM, Kind.NORM, Kind.PRODUCT) or layer.op in STEEP
 
 
 def collect(network: Network, frames: Sequence[Feed]) -> Statistics:
@@ -92,7 +97,7 @@ def collect(network: Network, frames: Sequence[Feed]) -> Statistics:
         for layer, kernel in kernels.items():
             inputs = [values[name] for name in layer.inputs]
             values.update(zip(layer.outputs, kernel(inputs), strict=True))
-            if layer.kind is Kind.ARM and index in probed:
+            if is_probed(layer) and index in probed:
                 reaches[index] |= _probe(
                     layer, kernel, inputs, [values[name] for name in layer.outputs], watched
                 )
@@ -135,7 +140,7 @@ def _stacked(runs: Iterable[Mapping[str, Sequence[Array]]], count: int) -> dict[
 def _probe(
     layer: Layer, kernel: FloatLayer, inputs: list[Array], outputs: list[Array], watched: set[str]
 ) -> dict[tuple[str, str], Reach]:
-    """The Arm may run any operator, so its gains are measured by disturbing each input."""
+    """Measures the gains by disturbing each input."""
     found = {}
     for index, name in enumerate(layer.inputs):
         if name not in watched or not (size := 0.01 * float(inputs[index].std(dtype=np.float64))):

@@ -8,13 +8,15 @@ import onnx_ir as ir
 
 from edgekit.errors import InputError
 from edgekit.graph.editor import Editor
-from edgekit.graph.nodes import is_static, name_of, op_of, shape_of, variables
+from edgekit.graph.nodes import image_name, is_static, name_of, op_of, shape_of, variables
 from edgekit.graph.session import TOLERANCE, largest_change, results
 from edgekit.progress import log
 from edgekit.rewrite.rules import RULES
 from edgekit.rewrite.site import Declined, Rule, Site
+from edgekit.rewrite.views import View
 from edgekit.targets import Sdk
 from edgekit.tensors import Feed
+from edgekit.tidl.offload.fusion import fusion_of
 from edgekit.tidl.offload.placement import obstacle
 
 Declines = dict[str, list[str]]  # per node: "RULE: REASON"
@@ -86,7 +88,7 @@ def _apply(
         return []
     editor, replaced = Editor(model), []
     for node in reversed(candidates) if rule.readers_first else candidates:
-        if node.graph is None:
+        if node.graph is None or (fusion_of(node) and not rule.reads_fusions):
             continue
         site = Site(node, editor.at(node), sdk)
         editor.added.clear()
@@ -97,11 +99,19 @@ def _apply(
             values = []
         if values:
             for old, new in zip(node.outputs, values, strict=True):
+                _name_its_image(editor, old, new)
                 editor.replace(old, new)
             replaced.append(name_of(node))
         if values or editor.added:
             editor.sweep()
     return replaced
+
+
+def _name_its_image(editor: Editor, old: ir.Value, new: ir.Value) -> None:
+    """Later rules read the image and drop `new`, and `eval` should still find the user's tensor."""
+    view = View.of(new)
+    if view.puts_channels_last and view.source.producer() in editor.added and not old.is_graph_output():
+        view.source.name = editor.fresh(image_name(name_of(old), shape_of(view.source)))
 
 
 def _is_open(node: ir.Node, untouched: Collection[str]) -> bool:
@@ -117,11 +127,12 @@ def _replacement(rule: Rule, site: Site) -> list[ir.Value]:
     values = built if isinstance(built, list) else [built]
     if [shape_of(value) for value in values] != [shape_of(value) for value in site.node.outputs]:
         raise Declined("its replacement would have another shape")
-    added, pending = set(site.editor.added), list(values)
+    added, pending = set(site.editor.added), list(values) if rule.is_final else []
     for value in pending:
         if (node := value.producer()) is not None and node in added:
             if not site.accepts(value):
                 why = obstacle(node, site.sdk) if is_static(value) else "its shape is not fixed"
                 raise Declined(f"it would need a {node.op_type} that TIDL does not take either ({why})")
+            added.remove(node)
             pending += variables(node)
     return values

@@ -6,6 +6,7 @@ import numpy as np
 import onnx_ir as ir
 
 from edgekit.graph.editor import Editor
+from edgekit.graph.folding import batch_norm
 from edgekit.graph.nodes import (
     attribute,
     data,
@@ -15,11 +16,16 @@ from edgekit.graph.nodes import (
     op_of,
     reads,
     shape_of,
+    size_of,
     variables,
 )
 from edgekit.targets import Sdk
+from edgekit.tidl.layers import Kind
+from edgekit.tidl.lowering import lower
 from edgekit.tidl.model_file import FUNCTIONS
-from edgekit.tidl.offload.plan import entering, leaving, plan_offload
+from edgekit.tidl.offload.fusion import fusion_of, whole_layer
+from edgekit.tidl.offload.plan import COPY, MAX_LAYERS, entering, layer_count, leaving, plan_offload
+from edgekit.tidl.simulate.arithmetic import signs
 
 # A link of each pattern that TIDL fuses and offloads before it looks at the deny list.
 _FUSED_LINKS = {
@@ -29,6 +35,7 @@ _FUSED_LINKS = {
     ("ScatterElements", "Reshape"),
     ("Mul", "MatMul"),
 }
+_FILL = 0.8  # the quantizer adds layers
 _HOLDS_BACK = "holds a branch back, so that TIDL makes fewer subgraphs"
 _ENDS_A_TRANSPOSE = {"Conv", "ConvTranspose", "BatchNormalization", "Reshape", "Flatten"}
 
@@ -82,6 +89,17 @@ def spell_out_ceilings(model: ir.Model, denied: dict[str, str]) -> None:
                 node.attributes.pop(name, None)
 
 
+def sign_norm_inputs(model: ir.Model, sdk: Sdk, denied: dict[str, str]) -> None:
+    """TIDL gives a norm's result the type of its input, which must therefore have room for both signs."""
+    if not any(map(fusion_of, model.graph)):
+        return
+    editor, network = Editor(model), lower(model, plan_offload(model, sdk, denied), sdk)
+    signed = signs(network)
+    for layer in (k for k in network.layers if k.kind is Kind.NORM and not signed[k.inputs[0]]):
+        x, ones = data(layer.node), np.ones(network.shape(layer.output)[1])
+        editor.feed(layer.nodes, x, batch_norm(editor.at(layer.node), x, ones, 0 * ones))
+
+
 def align_branches(model: ir.Model, sdk: Sdk, denied: dict[str, str]) -> None:
     """TIDL walks the graph breadth first, and any Arm node ends a subgraph.
 
@@ -94,6 +112,25 @@ def align_branches(model: ir.Model, sdk: Sdk, denied: dict[str, str]) -> None:
         if len(plan_offload(trial, sdk, also_denied).subgraphs) < before:
             _delay_entries(model, sdk, denied)
     mend_ends(model, sdk, denied)
+
+
+def split_long_subgraphs(model: ir.Model, sdk: Sdk, denied: dict[str, str]) -> None:
+    """A copy on the Arm ends a subgraph of too many layers, where the fewest values have to cross."""
+    most = MAX_LAYERS * _FILL
+    while long := [n for n in plan_offload(model, sdk, denied).subgraphs if layer_count(n) > most]:
+        nodes, editor = long[0], Editor(model)
+        last = min(int(len(nodes) * most / layer_count(nodes)), len(nodes) - 1)
+        ends = [k for k in range(last // 2, last) if _may_end_a_subgraph(nodes[k])]
+        if not ends:
+            return
+        end = min(reversed(ends), key=lambda k: sum(map(size_of, leaving(nodes[: k + 1]))))
+        editor.extend(nodes[end].outputs[0], partial(_copy, editor))
+        denied[name_of(editor.added[-1])] = f"ends a subgraph, since TIDL holds {MAX_LAYERS} layers in one"
+
+
+def _may_end_a_subgraph(node: ir.Node) -> bool:
+    readers = list(map(op_of, node.successors()))
+    return whole_layer(node)[-1] is node and bool(readers) and {"Relu", "Clip"}.isdisjoint(readers)
 
 
 def mend_ends(model: ir.Model, sdk: Sdk, denied: dict[str, str]) -> None:
@@ -133,13 +170,14 @@ def _delay_entries(model: ir.Model, sdk: Sdk, denied: dict[str, str]) -> None:
         latest = max((stages[v.producer()] for v in reads(node) if v.producer() is not None), default=-1)
         stages[node] = latest + ((latest % 2 == 1) != (node in on_arm))
     copies: dict[ir.Value, ir.Value] = {}
-    for stage in range(2, max(stages.values()) + 1, 2):
+    for stage in range(2 if min(stages.values()) == 0 else 0, max(stages.values()) + 1, 2):
         depths: dict[ir.Node | None, int] = {}
         for node in model.graph:
             depths[node] = 1 + max((depths.get(value.producer(), 0) for value in reads(node)), default=0)
         opening = 1 + max(depths[node] for node, at in stages.items() if at < stage)
         for entry in [node for node, at in stages.items() if at == stage and node is not None]:
-            if all(stages.get(value.producer(), -1) < stage for value in variables(entry)):
+            sources = [stages.get(value.producer(), -1) for value in variables(entry)]
+            if max(sources) < stage and any(value.producer() for value in variables(entry)):
                 late = max(variables(entry), key=lambda value: depths.get(value.producer(), 0))
                 index = entry.inputs.index(late)
                 for _ in range(opening - depths[entry]):
@@ -147,15 +185,15 @@ def _delay_entries(model: ir.Model, sdk: Sdk, denied: dict[str, str]) -> None:
                         copies[value] = _copy(editor.at(entry), value)
                         denied[name_of(editor.added[-1])] = _HOLDS_BACK
                     entry.replace_input_with(index, copies[value])
-    if sdk.release < (10, 0):  # these releases walk the file from top to bottom
-        nodes = sorted(model.graph, key=lambda node: _stage(node, stages))
-        model.graph.remove(nodes)
-        model.graph.extend(nodes)
+    # Early releases walk the file from top to bottom, and later ones take its roots in that order.
+    nodes = sorted(model.graph, key=lambda node: _stage(node, stages))
+    model.graph.remove(nodes)
+    model.graph.extend(nodes)
 
 
 def _copy(editor: Editor, value: ir.Value) -> ir.Value:
     """Not an Identity, which onnxruntime removes wherever an application lets it optimize."""
-    copy = editor.add("Einsum", value, equation="...->...")
+    copy = editor.add("Einsum", value, equation=COPY)
     copy.type, copy.shape = value.type, value.shape
     return copy
 
@@ -214,7 +252,7 @@ def _is_misjoined(node: ir.Node, value: ir.Value, denied: dict[str, str], may_wi
         case "Sigmoid":  # a SiLU would take it from its other readers
             return any(_is_silu(reader) for reader in readers) and not only_consumer(value)
         case "Gemm" | "MatMul":  # in 16 bits there is no kernel from signed to unsigned
-            return may_widen and bool(ops & {"Relu", "Clip"})
+            return (may_widen or len(variables(node)) == 2) and bool(ops & {"Relu", "Clip"})
         case "Mul":  # the activation would replace the SiLU
             return _is_silu(node) and bool(ops & {"Relu", "Clip"})
     return False

@@ -1,6 +1,5 @@
 """Convolutions in forms that TIDL accepts."""
 
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial, reduce
@@ -9,10 +8,9 @@ from itertools import product
 import numpy as np
 import onnx_ir as ir
 
-from edgekit.graph.nodes import attribute, attributes, data, op_of, operand, parameter, shape_of, variables
+from edgekit.graph.nodes import attribute, data, multiply_accumulates, op_of, parameter, shape_of, variables
 from edgekit.rewrite.site import Declined, Site, or_decline
 from edgekit.tensors import Array
-from edgekit.tidl.offload.hazards import hazard
 
 _MOST_TAPS = 7
 NO_FORM = "no exact form has a kernel, stride and padding that TIDL takes"
@@ -180,7 +178,7 @@ def subsample(site: Site, x: ir.Value, steps: list[int]) -> ir.Value:
 
 
 def supported_conv(site: Site) -> ir.Value | None:
-    if not site.is_stuck:
+    if not site.is_stuck or len(site.shape) == 5:
         return None
     return or_decline(convolve(site, site.x, or_decline(Conv.of(site.node), _NOT_PLAIN)), NO_FORM)
 
@@ -193,7 +191,7 @@ def pad_into_conv(site: Site) -> ir.Value | None:
     pads[:, parameter(pad, 3, np.arange(4))] = parameter(pad, 1).reshape(2, -1)
     is_zero = attribute(pad, "mode", "constant") == "constant" and not np.any(parameter(pad, 2, 0))
     if not is_zero or pads.min() < 0 or pads[:, :2].any():
-        raise Declined("the Pad before it does more than add zeros around H and W")
+        return None
     return convolve(site, data(pad), replace(conv, pads=tuple((pads[:, 2:].ravel() + conv.pads).tolist())))
 
 
@@ -238,43 +236,29 @@ def _as_sub_pixel(site: Site, conv: Conv) -> ir.Value | None:
     return site.fitted(site.editor.add("DepthToSpace", phases, blocksize=stride, mode="CRD"))
 
 
-def as_gemm(site: Site) -> ir.Value | None:
-    """A MatMul with stored weights, with the Add after it if there is one; or a Gemm with odd settings."""
-    node, bias = site.node, None
-    if op_of(node) == "Add":
-        sources = variables(node)
-        product = sources[0].producer() if len(sources) == 1 and len(sources[0].uses()) == 1 else None
-        if product is None or op_of(product) != "MatMul" or sources[0].is_graph_output():
-            return None
-        node, bias = product, parameter(node, int(node.inputs[0] is sources[0]))
-    elif op_of(node) == "Gemm":
-        if not site.is_stuck:
-            return None
-        if attribute(node, "transA") or (operand(node, 2) and parameter(node, 2) is None):
-            raise Declined("its input is transposed, or its bias is computed")
-        bias = parameter(node, 2, np.zeros(1, np.float32)) * np.float32(attribute(node, "beta", 1))
-    weights, settings = parameter(node, 1), attributes(node)
-    if np.ndim(weights) != 2 or site.result_shape != shape_of(node.outputs[0]):
-        raise Declined("it needs a stored matrix as its second input, and a bias that keeps its shape")
-    weights = (weights if settings.get("transB") else weights.T) * np.float32(settings.get("alpha", 1))
-    if bias is not None:
-        if bias.size not in (1, len(weights)) or bias.size != (bias.shape or (1,))[-1]:
-            raise Declined("its bias is not one value for each output")
-        bias = np.broadcast_to(bias.ravel(), len(weights)).copy()
-    return site.reshaped(_dense(site, data(node), weights, bias), site.result_shape)
-
-
-def _dense(site: Site, x: ir.Value, weights: Array, bias: Array | None) -> ir.Value:
-    """Several rows become the pixels of a 1x1 convolution, which rounds only once."""
-    *outer, width = shape_of(x)
-    if (rows := math.prod(outer)) == 1:
-        return site.editor.add("Gemm", site.reshaped(x, (1, width)), weights, bias, transB=1)
-    pixels = site.reshaped(x, (1, rows // outer[-1], outer[-1], width))
-    result = Conv(weights[:, :, None, None], bias).write(site, _transposed(site, pixels, [0, 3, 1, 2]))
-    return _transposed(site, result, [0, 2, 3, 1])
-
-
-def _transposed(site: Site, x: ir.Value, order: list[int]) -> ir.Value:
-    """A single channel does not move, and TIDL must then get a Reshape."""
-    moved = site.editor.add("Transpose", x, perm=order)
-    return site.reshaped(x, shape_of(moved)) if hazard(site.editor.added[-1]) else moved
+def conv_3d(site: Site) -> ir.Value | None:
+    """Depth joins the channels, and the weights become banded."""
+    node = site.node
+    if len(site.shape) != 5:
+        return None
+    if variables(node) != [site.x] or site.shape[0] != 1 or "pads" not in node.attributes:
+        raise Declined("it needs stored weights and a batch of 1")
+    weights, bias, group = parameter(node, 1), parameter(node, 2), attribute(node, "group", 1)
+    strides, pads, dilations = (attribute(node, name, [1] * 3) for name in ("strides", "pads", "dilations"))
+    (_, channels, depth, *size), (outputs, _, taps, *kernel) = site.shape, weights.shape
+    deep = site.result_shape[2]
+    site.require_worth(multiply_accumulates(node) * depth // taps)
+    read = np.arange(deep)[:, None] * strides[0] - pads[0] + np.arange(taps) * dilations[0]
+    banded = np.einsum(
+        "oitvw,ptd->opidvw", weights, (read[:, :, None] == np.arange(depth)).astype(np.float32)
+    )
+    flat = Conv(
+        banded.reshape(outputs * deep, -1, *kernel),
+        None if bias is None else bias.repeat(deep),
+        tuple(strides[1:]),
+        (*pads[1:3], *pads[4:]),
+        tuple(dilations[1:]),
+        group,
+    )
+    result = convolve(site, site.reshaped(site.x, (1, channels * depth, *size)), flat)
+    return site.reshaped(or_decline(result, NO_FORM), site.result_shape)

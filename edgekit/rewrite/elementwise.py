@@ -1,16 +1,15 @@
-"""Arithmetic, activations and reshapes."""
-
-import math
+"""Arithmetic, and nodes that change nothing."""
 
 import numpy as np
 import onnx_ir as ir
 
-from edgekit.graph.folding import affine_of, batch_norm
+from edgekit.graph.folding import absorb, affine_of, batch_norm
 from edgekit.graph.nodes import (
     attribute,
-    attributes,
     constant,
     data,
+    is_image,
+    is_static,
     only_consumer,
     op_of,
     parameter,
@@ -18,9 +17,9 @@ from edgekit.graph.nodes import (
     variables,
 )
 from edgekit.rewrite.site import Declined, Site
-from edgekit.tidl.offload.hazards import hazard
-
-_KEEPS_ORDER = ("MaxPool", "Reshape", "Flatten", "Transpose", "DepthToSpace", "Slice")
+from edgekit.tensors import Array
+from edgekit.tidl.offload.fusion import fusion_of
+from edgekit.tidl.offload.hazards import hazard, is_wide_softmax
 
 
 def dead_branch(site: Site) -> ir.Value | None:
@@ -47,108 +46,100 @@ def idle(site: Site) -> ir.Value | None:
     return None if moves else site.x
 
 
+def unrepeated(site: Site) -> ir.Value | None:
+    """Without the repeats that broadcasting would make anyway: in a constant, or by Expand or Tile."""
+    operands = list(filter(None, site.node.inputs))
+    shapes = list(map(shape_of, operands))
+    for index, value in enumerate(operands):
+        if (lean := _lean(value)) is not None and (index or op_of(site.node) != "PRelu"):
+            shapes[index] = lean.shape if isinstance(lean, np.ndarray) else shape_of(lean)
+            if np.broadcast_shapes(*shapes) == site.result_shape:
+                return site.editor.add(site.node.op_type, *operands[:index], lean, *operands[index + 1 :])
+            shapes[index] = shape_of(value)
+    return None
+
+
+def _lean(value: ir.Value) -> ir.Value | Array | None:
+    node = value.producer()
+    if (values := constant(value)) is not None:
+        lean = values
+        for axis in range(values.ndim):
+            if (lean == (first := lean.take([0], axis))).all():
+                lean = first
+        return lean if lean.size < values.size and values.size > shape_of(value)[-1] > 1 else None
+    if node is not None and op_of(node) in ("Expand", "Tile") and is_static(source := data(node)):
+        pairs = zip(shape_of(source)[::-1], shape_of(value)[::-1], strict=False)
+        return source if all(size in (1, full) for size, full in pairs) else None
+    return None
+
+
 def by_constant(site: Site) -> ir.Value | None:
-    affine = affine_of(site.node)
-    if op_of(site.node) in ("Add", "Mul", "BatchNormalization") and not site.is_stuck:
+    node, op = site.node, op_of(site.node)
+    if op in ("Add", "Mul", "BatchNormalization") and not site.is_stuck:
         return None
-    if affine is None:
-        raise Declined("it needs one tensor, and a constant that is a scalar or per channel")
-    if len(site.result_shape) not in (2, 4):
-        raise Declined("it needs a tensor of 2 or 4 axes")
-    return batch_norm(site.editor, variables(site.node)[0], *affine)
+    if len(computed := variables(node)) != 1:
+        return None
+    [x], channels = computed, site.result_shape[1:2]
+    affine = (np.full(channels, -1.0), np.zeros(channels)) if op == "Neg" else affine_of(node)
+    if affine is not None and len(site.result_shape) in (2, 4):
+        return batch_norm(site.editor, x, *affine)
+    if not site.is_before_work or (op == "Div" and x is not site.x):
+        return None
+    if op not in ("Add", "Sub", "Mul", "Div") or not is_image(x):
+        raise Declined("it needs an image")
+    values = parameter(node, int(x is site.x))
+    values = values.reshape((1,) * (4 - values.ndim) + values.shape)
+    if op == "Sub":
+        x, values = (x, -values) if x is site.x else (_negated(site, x), values)
+    with np.errstate(divide="ignore"):
+        return site.editor.add(
+            "Add" if op in ("Add", "Sub") else "Mul", x, 1 / values if op == "Div" else values
+        )
 
 
 def as_additions(site: Site) -> ir.Value | None:
-    first, *others = variables(site.node)
-    if len(others) + 1 != len(site.node.inputs) or any(
-        len(shape_of(value)) != 4 for value in (first, *others)
-    ):
-        raise Declined("it needs computed tensors of 4 axes")
+    node = site.node
+    if len(operands := list(filter(None, node.inputs))) > len(variables(node)) and op_of(node) == "Sub":
+        return None
+    if any(len(shape_of(value)) != 4 for value in variables(node)):
+        raise Declined("it needs tensors of 4 axes")
+    first, *others = sorted(operands, key=lambda value: value.const_value is not None)
     for value in others:
-        if op_of(site.node) == "Sub":
-            channels = shape_of(value)[1]
-            value = batch_norm(site.editor, value, np.full(channels, -1.0), np.zeros(channels))
-        first = site.editor.add("Add", first, value)
+        first = site.editor.add("Add", first, _negated(site, value) if op_of(node) == "Sub" else value)
     return first
+
+
+def _negated(site: Site, x: ir.Value) -> ir.Value:
+    channels = shape_of(x)[1]
+    return batch_norm(site.editor, x, np.full(channels, -1.0), np.zeros(channels))
+
+
+def folded(site: Site) -> ir.Value | None:
+    """What other rules brought next to each other."""
+    node = site.node
+    if len(computed := variables(node)) != 1 or not only_consumer(computed[0]):
+        return None
+    if (source := computed[0].producer()) is None or fusion_of(source):
+        return None
+    if (affine := affine_of(node)) is not None:
+        return absorb(site.editor, source, *affine)
+    stored = [parameter(each, 1) for each in (source, node)]
+    if op_of(source) == op_of(node) == "Add" and all(values is not None for values in stored):
+        return site.editor.add("Add", data(source), stored[0] + stored[1])
+    return None
 
 
 def softmax_on_last_axis(site: Site) -> ir.Value | None:
     order, axis = list(range(len(site.shape))), attribute(site.node, "axis", -1)
     if not site.is_stuck:
         return None
-    if order[axis] == order[-1]:
-        raise Declined("it is on the last axis already")
+    if order[axis] == order[-1] or (is_wide_softmax(site.node) and not site.is_before_work):
+        return None
     order[axis], order[-1] = order[-1], order[axis]
     swapped = site.editor.add("Softmax", site.editor.add("Transpose", site.x, perm=order), axis=-1)
     return site.editor.add("Transpose", swapped, perm=order)
 
 
-def expanded_hard_swish(site: Site) -> ir.Value | None:
-    if not site.is_stuck:
-        return None
-    return site.editor.add("Mul", site.x, site.editor.add("HardSigmoid", site.x, alpha=1 / 6, beta=0.5))
-
-
 def as_reshape(site: Site) -> ir.Value | None:
     applies = hazard(site.node) if op_of(site.node) == "Transpose" else site.is_stuck
     return site.reshaped(site.x, site.result_shape) if applies else None
-
-
-def early_activation(site: Site) -> ir.Value | None:
-    """A Relu before a pool or reshape merges into its convolution. After one, it costs a layer and 0.8%."""
-    passed, value = [], site.x
-    while (node := value.producer()) is not None and op_of(node) in _KEEPS_ORDER and only_consumer(value):
-        passed.append(node)
-        value = data(node)
-    merges = op_of(node) in ("Conv", "ConvTranspose", "Gemm", "BatchNormalization", "Add")
-    if not passed or not merges or not only_consumer(value) or any(len(step.outputs) > 1 for step in passed):
-        return None
-    for step in (site.node, *reversed(passed)):
-        value = site.editor.add(step.op_type, value, *step.inputs[1:], **attributes(step))
-    return value
-
-
-def approximate_gelu(site: Site) -> ir.Value | None:
-    """Any product of 0.5, x and 1 + erf(x / sqrt 2), as x * sigmoid(1.702 x)."""
-    factors = _factors(site.node.outputs[0], depth=2)
-    computed = [value for value in factors if constant(value) is None]
-    stored = [values for value in factors if (values := constant(value)) is not None]
-    if len(computed) != 2 or [values.size for values in stored] not in ([], [1]):
-        return None
-    if stored and not np.isclose(stored[0], 0.5):
-        return None
-    half = 1.0 if stored else 0.5  # or else it was folded into the gate
-    for x, gate in (computed, computed[::-1]):
-        erf = _source(gate, half, half)
-        if erf is None or (node := erf.producer()) is None or op_of(node) != "Erf":
-            continue
-        if _source(data(node), math.sqrt(0.5), 0) is x:
-            shape = shape_of(x)
-            image = site.reshaped(x, shape if len(shape) == 4 else (1, 1, math.prod(shape[:-1]), shape[-1]))
-            sigmoid = site.editor.add("Sigmoid", site.editor.add("Mul", image, np.array(1.702, np.float32)))
-            return site.reshaped(site.editor.add("Mul", image, sigmoid), shape)
-    return None
-
-
-def _factors(value: ir.Value, depth: int) -> list[ir.Value]:
-    node = value.producer()
-    if node is None or op_of(node) != "Mul":
-        return [value]
-    operands = [data(node, 0), data(node, 1)]
-    inner = [
-        k
-        for k, operand in enumerate(operands)
-        if op_of(operand.producer()) == "Mul" and only_consumer(operand)
-    ]
-    if depth > 1 and inner:
-        return [operands[1 - inner[0]], *_factors(operands[inner[0]], depth - 1)]
-    return operands
-
-
-def _source(value: ir.Value, gain: float, offset: float) -> ir.Value | None:
-    """The x for which `value` is gain * x + offset."""
-    node = value.producer()
-    if node is None or (affine := affine_of(node)) is None:
-        return None
-    fits = np.allclose(affine[0], gain, rtol=1e-4) and np.allclose(affine[1], offset, rtol=1e-4)
-    return variables(node)[0] if fits else None

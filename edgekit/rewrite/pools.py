@@ -7,7 +7,7 @@ import numpy as np
 import onnx_ir as ir
 
 from edgekit.graph.folding import batch_norm
-from edgekit.graph.nodes import attribute, attributes, op_of, parameter, shape_of
+from edgekit.graph.nodes import attribute, attributes, op_of, shape_of
 from edgekit.rewrite.convolutions import NO_FORM, Conv, convolve, subsample
 from edgekit.rewrite.site import Declined, Site, or_decline
 
@@ -26,7 +26,7 @@ def max_pool(site: Site) -> ir.Value | None:
         and tuple(kernel) == site.shape[2:]
         and not any(attribute(site.node, "pads"))
     ):
-        return _global_max(site, site.x)
+        return global_max(site, site.x)
     if kernel[0] != kernel[1] or strides[0] != strides[1]:
         raise Declined("its window or its strides are not square")
     for chain in sorted(_chains(kernel[0], strides[0]), key=len):
@@ -50,7 +50,7 @@ def average_pool(site: Site) -> ir.Value | None:
     if not has_whole_windows or (any(pads) and not attribute(site.node, "count_include_pad")):
         raise Declined("its border windows are partial, so they have other divisors")
     if not any(pads) and spans == [0, 0]:
-        return _global_average(site, site.x)
+        return global_average(site, site.x)
     value = site.x
     while not any(pads) and not any(size % 2 for size in (*kernel, *strides)):
         value = _pool(site, "AveragePool", value, 2, 2)
@@ -69,25 +69,7 @@ def global_pool(site: Site) -> ir.Value | None:
         return None
     if len(site.shape) != 4:
         raise Declined("it needs a tensor of 4 axes")
-    return (_global_max if op_of(site.node) == "GlobalMaxPool" else _global_average)(site, site.x)
-
-
-def reduction_as_pool(site: Site) -> ir.Value | None:
-    axes = sorted(int(axis) % 4 for axis in attribute(site.node, "axes") or parameter(site.node, 1, []))
-    if len(site.shape) != 4 or axes not in ([2, 3], [1, 2], [2], [3]):
-        raise Declined("it needs a tensor of 4 axes, reduced over H, W or both")
-    batch, channels, height, width = site.shape
-    value = site.x
-    if axes == [1, 2]:
-        value = site.editor.add("Transpose", value, perm=[0, 3, 1, 2])
-    elif axes == [2]:
-        value = site.reshaped(
-            site.editor.add("Transpose", value, perm=[0, 1, 3, 2]), (batch, channels * width, 1, height)
-        )
-    elif axes == [3]:
-        value = site.reshaped(value, (batch, channels * height, 1, width))
-    pooled = (_global_max if op_of(site.node) == "ReduceMax" else _global_average)(site, value)
-    return site.reshaped(pooled, site.result_shape)
+    return (global_max if op_of(site.node) == "GlobalMaxPool" else global_average)(site, site.x)
 
 
 def _is_plain_and_stuck(site: Site) -> bool:
@@ -124,13 +106,13 @@ def max_step(site: Site, x: ir.Value, size: int, stride: int, pads: list[int]) -
     return site.fitted(x, shape_of(direct)[2:])
 
 
-def _global_max(site: Site, value: ir.Value) -> ir.Value:
+def global_max(site: Site, value: ir.Value) -> ir.Value:
     while shape_of(value)[2:] != (1, 1):
         value = _pool(site, "MaxPool", value, 3, 2, [1, 1, 1, 1])
     return value
 
 
-def _global_average(site: Site, value: ir.Value) -> ir.Value:
+def global_average(site: Site, value: ir.Value) -> ir.Value:
     gain, plane = 1.0, int(np.prod(shape_of(value)[2:]))
     if plane == 1:
         return value

@@ -1,6 +1,20 @@
 """Every rewrite, in the order in which they are tried."""
 
-from edgekit.rewrite import convolutions, elementwise, pools, resizes, signals, slices
+from edgekit.rewrite import (
+    activations,
+    attention,
+    convolutions,
+    dense,
+    elementwise,
+    layout,
+    normalization,
+    pads,
+    pools,
+    reductions,
+    resizes,
+    signals,
+    slices,
+)
 from edgekit.rewrite.site import Rule
 
 RULES = (
@@ -10,6 +24,35 @@ RULES = (
         "Drops a pool, Resize, Pad or Slice that changes nothing.",
         ("MaxPool", "AveragePool", "GlobalAveragePool", "GlobalMaxPool", "Resize", "Pad", "Slice"),
         elementwise.idle,
+    ),
+    Rule(
+        "broadcast",
+        "Drops the repeats in a constant, and an Expand or Tile, where broadcasting does the same.",
+        ("Add", "Sub", "Mul", "Div", "Max", "Min", "PRelu"),
+        elementwise.unrepeated,
+        is_final=False,
+    ),
+    Rule(
+        "mask",
+        "A mask of minus infinity before Softmax, or of -1000 or less, becomes one of -100 that is added.",
+        ("Add", "Where"),
+        attention.finite_mask,
+        is_final=False,
+    ),
+    Rule(
+        "softmax-shift",
+        "Drops what is subtracted from a whole row before Softmax.",
+        ("Softmax",),
+        attention.unshifted_softmax,
+        is_final=False,
+    ),
+    Rule(
+        "norm",
+        "Layer, instance and group normalization, whole or spelt out, run along the rows of an image.",
+        ("LayerNormalization", "InstanceNormalization", "Div"),
+        normalization.as_rows,
+        reads_fusions=True,
+        is_final=False,
     ),
     Rule(
         "one-row",
@@ -46,6 +89,7 @@ RULES = (
         ("Conv",),
         convolutions.supported_conv,
     ),
+    Rule("conv-3d", "A 3-D convolution takes its depth into the channels.", ("Conv",), convolutions.conv_3d),
     Rule(
         "conv-transpose",
         "An unsupported ConvTranspose gets a 4x4 kernel, or becomes a convolution and DepthToSpace.",
@@ -67,34 +111,116 @@ RULES = (
     ),
     Rule(
         "reduce",
-        "A spatial ReduceMean or ReduceMax becomes pooling.",
-        ("ReduceMean", "ReduceMax"),
-        pools.reduction_as_pool,
+        "A mean, sum, norm or extreme becomes pooling; across channels, a convolution or a tree of Max "
+        "or Min.",
+        ("ReduceMean", "ReduceSum", "ReduceL2", "ReduceMax", "ReduceMin"),
+        reductions.supported_reduction,
+        is_final=False,
     ),
     Rule(
         "gemm",
         "MatMul with stored weights, and the Add after it, become a Gemm, or a 1x1 convolution if there "
         "are several rows; alpha and beta join the weights.",
         ("Add", "MatMul", "Gemm"),
-        convolutions.as_gemm,
+        dense.as_gemm,
         readers_first=True,
     ),
     Rule(
-        "gelu", "Gelu becomes x * sigmoid(1.702 x).", ("Mul",), elementwise.approximate_gelu, is_exact=False
+        "product",
+        "MatMul of two tensors gets four axes, and a factor after it moves to its first input.",
+        ("Mul", "Div", "MatMul"),
+        attention.as_images,
+        readers_first=True,
+        is_final=False,
+    ),
+    Rule(
+        "channels-first",
+        "Arithmetic, activations, slices, joins and Gather run on images with their channels first, "
+        "whatever their rank and layout.",
+        layout.MOVED,
+        layout.channels_first,
+        is_final=False,
+    ),
+    Rule(
+        "gelu",
+        "Gelu becomes x * sigmoid(1.702 x).",
+        ("Mul",),
+        activations.approximate_gelu,
+        is_exact=False,
+        reads_fusions=True,
+    ),
+    Rule(
+        "gelu-layer",
+        "Gelu, with Erf or Tanh and in any spelling, becomes the pattern that TIDL makes one layer of.",
+        ("Mul",),
+        activations.as_gelu,
+    ),
+    Rule(
+        "power",
+        "Sqrt, Reciprocal and Div by a tensor become Pow.",
+        ("Div", "Sqrt", "Reciprocal", "Pow"),
+        activations.as_power,
+        readers_first=True,
+        is_final=False,
+    ),
+    Rule(
+        "clip",
+        "Max and Min with a number, and a Clip that TIDL would not enforce, become a Clip from 0 "
+        "between two shifts.",
+        ("Clip", "Max", "Min"),
+        activations.shifted_clip,
+    ),
+    Rule(
+        "pad",
+        "Reflected, repeated and wrapped padding joins slices; new channels come from a convolution.",
+        ("Pad",),
+        pads.supported_pad,
+    ),
+    Rule(
+        "constant-concat",
+        "A Concat with constants, such as a class token, becomes a Pad and an Add.",
+        ("Concat",),
+        pads.concat_of_constants,
+    ),
+    Rule(
+        "additions",
+        "Sum, and Sub of two tensors, become Add.",
+        ("Sum", "Sub"),
+        elementwise.as_additions,
+        is_final=False,
     ),
     Rule(
         "by-constant",
-        "Sub and Div by a scalar or per-channel constant become BatchNormalization, which always gets "
-        "four axes.",
-        ("Sub", "Div", "Add", "Mul", "BatchNormalization"),
+        "Neg, and arithmetic with a scalar or per-channel constant, become BatchNormalization on four axes. "
+        "With another constant, they become Add or Mul.",
+        ("Sub", "Div", "Add", "Mul", "Neg", "BatchNormalization"),
         elementwise.by_constant,
     ),
-    Rule("additions", "Sum, and Sub of two tensors, become Add.", ("Sum", "Sub"), elementwise.as_additions),
+    Rule(
+        "fold",
+        "A gain or offset joins the layer before it, and two added constants become one.",
+        ("Add", "Mul", "BatchNormalization"),
+        elementwise.folded,
+    ),
     Rule(
         "resize",
         "A nearest Resize gets TIDL's equivalent mode, in steps of at most 4; so does a Resize of one pixel.",
         ("Resize",),
         resizes.exact_resize,
+    ),
+    Rule(
+        "resize-mode",
+        "Resize with aligned corners, cubic weights or a linear factor above 4 gets TIDL's nearest "
+        "equivalent, which is cheaper than the exact form.",
+        ("Resize",),
+        resizes.approximate_resize,
+        is_exact=False,
+    ),
+    Rule(
+        "resize-matrix",
+        "Any other Resize becomes a product with a matrix along each axis.",
+        ("Resize",),
+        resizes.by_matrices,
     ),
     Rule(
         "softmax",
@@ -106,7 +232,13 @@ RULES = (
         "hard-swish",
         "HardSwish is expanded for SDKs that lack it.",
         ("HardSwish",),
-        elementwise.expanded_hard_swish,
+        activations.expanded_hard_swish,
+    ),
+    Rule(
+        "one-transpose",
+        "A chain of reshapes and transposes keeps at most one Transpose.",
+        ("Transpose", "Reshape", "Flatten", "Squeeze", "Unsqueeze"),
+        layout.one_transpose,
     ),
     Rule(
         "reshape",
@@ -119,14 +251,6 @@ RULES = (
         "early-activation",
         "A Relu or Clip moves before pools and reshapes, where it merges into its convolution.",
         ("Relu", "Clip"),
-        elementwise.early_activation,
-    ),
-    Rule(
-        "resize-mode",
-        "Resize with aligned corners, cubic weights or a linear factor above 4 gets TIDL's nearest "
-        "equivalent.",
-        ("Resize",),
-        resizes.approximate_resize,
-        is_exact=False,
+        activations.early_activation,
     ),
 )

@@ -7,11 +7,13 @@ from typing import TypeVar
 import onnx_ir as ir
 
 from edgekit.graph.editor import Editor
-from edgekit.graph.nodes import data, is_static, shape_of
+from edgekit.graph.nodes import data, is_static, multiply_accumulates, shape_of, size_of, variables
 from edgekit.targets import Sdk
-from edgekit.tidl.offload.placement import obstacle
+from edgekit.tidl.offload.placement import follows_work, obstacle, precedes_work
 
 T = TypeVar("T")
+# Assumed, not measured: a quarter of the accelerator's 4 TMAC/s, against 4 GB/s of copies and 30 GMAC/s.
+_MACS_PER_BYTE, _MACS_PER_ARM_MAC = 256, 32
 
 
 class Declined(Exception):
@@ -45,6 +47,24 @@ class Site:
     @property
     def is_stuck(self) -> bool:
         return obstacle(self.node, self.sdk) is not None
+
+    @property
+    def is_before_work(self) -> bool:
+        return precedes_work(self.node)
+
+    @property
+    def splits(self) -> bool:
+        """Whether it would lie between two subgraphs if it stayed on the Arm."""
+        return self.is_before_work and follows_work(self.node)
+
+    def require_worth(self, work: int) -> None:
+        """Decline a form whose multiply-accumulates take longer than the trip to the Arm that they save."""
+        copied = 4 * sum(map(size_of, (*variables(self.node), *self.node.outputs)))
+        if work > _MACS_PER_BYTE * copied + _MACS_PER_ARM_MAC * multiply_accumulates(self.node):
+            raise Declined(
+                f"its exact form takes {work / 1e6:,.0f} million multiply-accumulates, "
+                f"and would save copying only {copied:,} bytes"
+            )
 
     def accepts(self, value: ir.Value) -> bool:
         """Whether the accelerator takes the node that makes `value`."""
@@ -82,3 +102,5 @@ class Rule:
     build: Callable[[Site], Replacement]
     is_exact: bool = True
     readers_first: bool = False  # for patterns that are matched from their last node
+    reads_fusions: bool = False  # other rules leave alone the nodes that TIDL makes one layer of
+    is_final: bool = True  # or else it may leave nodes for later rules, or for the Arm

@@ -5,9 +5,22 @@ from dataclasses import replace
 import numpy as np
 import onnx_ir as ir
 
-from edgekit.graph.nodes import attribute, data, is_static, op_of, shape_of, slices_of, variables
+from edgekit.graph.nodes import (
+    attribute,
+    data,
+    is_image,
+    is_static,
+    op_of,
+    parameter,
+    shape_of,
+    size_of,
+    slices_of,
+    variables,
+)
 from edgekit.rewrite.convolutions import Conv, convolve, subsample
+from edgekit.rewrite.dense import mixed
 from edgekit.rewrite.site import Declined, Site
+from edgekit.rewrite.views import Framing, View
 from edgekit.tensors import Array
 from edgekit.tidl.offload.operators import MOST_JOINED
 
@@ -43,21 +56,77 @@ def strided_slice(site: Site) -> ir.Value | None:
     if not site.is_stuck:
         return None
     if len(site.shape) != 4 or (found := _selection(site.node.outputs[0])) is None:
-        raise Declined("it needs a tensor of 4 axes, and stored bounds")
+        return None
     value, ranges = found
     if any(len(kept) == 0 or kept.step < 1 for kept in ranges) or ranges[0].step != 1 or ranges[1].step != 1:
-        raise Declined("it is empty, runs backwards, or has steps along N or C")
+        return None
     for axis, kept in enumerate(ranges):
         value = site.cropped(value, axis, kept[0], min(kept[-1] + kept.step, shape_of(value)[axis]))
     return subsample(site, value, [kept.step for kept in ranges[2:]])
 
 
 def split_as_slices(site: Site) -> list[ir.Value] | None:
-    if not site.is_stuck:
+    if not site.is_stuck or not is_image(site.x):
         return None
     axis = attribute(site.node, "axis", 0)
     ends = np.cumsum([shape_of(part)[axis] for part in site.node.outputs]).tolist()
     return [site.cropped(site.x, axis, start, end) for start, end in zip([0, *ends], ends, strict=False)]
+
+
+def as_picks(site: Site) -> list[ir.Value] | None:
+    """A Slice, Split or Gather of any rank and layout."""
+    node, op, shape = site.node, op_of(site.node), site.shape
+    if variables(node) != [site.x]:
+        raise Declined("it needs stored indices")
+    axis = attribute(node, "axis", 0) % len(shape)
+    if op == "Gather":
+        return [
+            site.reshaped(
+                _taken(site, site.x, axis, parameter(node, 1).ravel() % shape[axis]), site.result_shape
+            )
+        ]
+    view = View.of(site.x)
+    if not site.is_stuck and view.channel_axis in (None, 1) and is_image(site.x):
+        return None
+    if op == "Split":
+        ends = np.cumsum([shape_of(part)[axis] for part in node.outputs])
+        return [_taken(site, site.x, axis, part) for part in np.split(np.arange(shape[axis]), ends[:-1])]
+    value = site.x
+    for axis, part in enumerate(slices_of(node)):
+        value = _taken(site, value, axis, np.arange(shape[axis])[part])
+    return [value]
+
+
+def _taken(site: Site, x: ir.Value, axis: int, indices: Array) -> ir.Value:
+    shape, view = shape_of(x), View.of(x)
+    if not indices.size:
+        raise Declined("it is empty")
+    if np.array_equal(indices, np.arange(shape[axis])):
+        return x
+    if view.source is not x and (found := view.channels_behind(axis, indices)):
+        channels, rest = found
+        node = view.source.producer()
+        conv = Conv.of(node) if node is not None and op_of(node) == "Conv" else None
+        if node is None or conv is None or conv.group > 1:
+            return rest.write(site, picked(site, view.source, 1, channels))
+        # As for queries, keys and values, which then get a range each.
+        own = replace(
+            conv, weights=conv.weights[channels], bias=None if conv.bias is None else conv.bias[channels]
+        )
+        return rest.write(site, own.write(site, data(node)))
+    framing = Framing.apart(shape, axis, view.channel_axis)
+    image = picked(site, framing.image(site, x), framing.axis_of(axis), indices)
+    return framing.back(site, image, (*shape[:axis], len(indices), *shape[axis + 1 :]))
+
+
+def picked(site: Site, x: ir.Value, axis: int, indices: Array) -> ir.Value:
+    """Some channels, rows or columns of an image: as joined slices if those are few, else by a matrix."""
+    runs = np.split(indices, np.flatnonzero(np.diff(indices) != 1) + 1)
+    if len(runs) > (2 if axis == 1 else MOST_JOINED):
+        site.require_worth(size_of(x) * len(indices))
+        return mixed(site, x, axis, np.eye(shape_of(x)[axis], dtype=np.float32)[indices])
+    parts = [site.cropped(x, axis, int(run[0]), int(run[-1]) + 1) for run in runs]
+    return site.editor.add("Concat", *parts, axis=axis) if len(parts) > 1 else parts[0]
 
 
 def concat_in_steps(site: Site) -> ir.Value | None:

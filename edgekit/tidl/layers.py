@@ -9,11 +9,12 @@ from functools import cached_property
 
 import onnx_ir as ir
 
-from edgekit.graph.nodes import RESHAPES, name_of, op_of
+from edgekit.graph.nodes import RESHAPES, before_turning, name_of, op_of
 from edgekit.tensors import Array, TensorSpec
 
 UNBOUNDED = (-math.inf, math.inf)
 SQUASHING = ("Sigmoid", "Tanh", "HardSigmoid")
+STEEP = ("Exp", "Log", "Pow")  # a step of their input can be many steps of their result
 
 
 class Kind(Enum):
@@ -24,6 +25,9 @@ class Kind(Enum):
     PRELU = auto()
     ADD = auto()
     MUL = auto()
+    EXTREME = auto()  # Max and Min of two tensors
+    PRODUCT = auto()  # MatMul of two tensors
+    NORM = auto()
     CONCAT = auto()
     AVERAGE = auto()
     INTERPOLATE = auto()  # a linear Resize
@@ -39,9 +43,10 @@ class Layer:
     nodes: tuple[ir.Node, ...]  # the main node first, then those merged into it
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
-    weights: Array | None = None  # as the node stores them; slopes, for PRELU
+    weights: Array | None = None  # as the node stores them; slopes, for PRELU; a stored operand of ADD or MUL
     bias: Array | None = None
     bounds: tuple[float, float] = UNBOUNDED  # of the merged Relu and Clip nodes
+    fused: str = ""  # the operator that the nodes spell out
 
     @property
     def node(self) -> ir.Node:
@@ -50,7 +55,7 @@ class Layer:
     @property
     def op(self) -> str:
         """Empty for a conversion, and for a run on the Arm, whose first node says nothing of its result."""
-        return op_of(self.node) if self.nodes and self.kind is not Kind.ARM else ""
+        return self.fused or (op_of(self.node) if self.nodes and self.kind is not Kind.ARM else "")
 
     @property
     def output(self) -> str:
@@ -59,6 +64,10 @@ class Layer:
     @property
     def is_swish(self) -> bool:
         return self.kind is Kind.TABLE and len(self.nodes) == 2
+
+    @property
+    def has_stored_operand(self) -> bool:
+        return self.kind in (Kind.ADD, Kind.MUL) and self.weights is not None
 
     @property
     def is_squashing(self) -> bool:
@@ -128,7 +137,9 @@ class UserNames:
         layer = self.network.producers.get(tensor)
         merged = [name_of(node.outputs[0]) for node in reversed(layer.nodes)] if layer else []
         origin = self.network.origin(tensor)
-        return next((name for name in (origin, *merged) if name in self.known), origin)
+        return next(
+            (name for name in (origin, before_turning(origin)[0], *merged) if name in self.known), origin
+        )
 
     def describe(self, tensor: str) -> str:
         layer, name = self.network.producers.get(tensor), self.of(tensor)

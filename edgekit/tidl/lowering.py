@@ -12,6 +12,7 @@ from edgekit.graph.nodes import (
     attribute,
     clip_bounds,
     data,
+    is_image,
     name_of,
     only_consumer,
     op_of,
@@ -25,6 +26,7 @@ from edgekit.graph.nodes import (
 from edgekit.targets import Sdk
 from edgekit.tensors import Array
 from edgekit.tidl.layers import Kind, Layer, Network
+from edgekit.tidl.offload.fusion import NORM, fusion_of
 from edgekit.tidl.offload.operators import LAYER_KINDS
 from edgekit.tidl.offload.plan import Plan, entering, leaving
 
@@ -32,6 +34,8 @@ from edgekit.tidl.offload.plan import Plan, entering, leaving
 def kind_of(node: ir.Node) -> Kind | None:
     """The layer that an accepted node becomes, if edgekit knows that layer's arithmetic."""
     op, computed = op_of(node), variables(node)
+    if fusion := fusion_of(node):
+        return Kind.NORM if fusion.op == NORM else Kind.TABLE
     if op == "Cast":
         if op_of(data(node).producer()) == "ArgMax":
             return Kind.INDEX if node.outputs[0].dtype == ir.DataType.UINT8 else None
@@ -42,11 +46,20 @@ def kind_of(node: ir.Node) -> Kind | None:
     rank = len(shape_of(computed[0]))
     if affine_of(node) is not None:
         return Kind.SCALE if rank == 4 else None
+    if op in ("Add", "Mul") and _stored_operand(node) is not None:
+        return Kind[op.upper()]
     if op in ("Add", "Mul", "Concat"):
         same_rank = all(len(shape_of(value)) == rank for value in computed)
         return Kind[op.upper()] if len(computed) == len(node.inputs) and same_rank else None
+    if op in ("Max", "Min"):
+        return Kind.EXTREME if list(map(shape_of, computed)) == [shape_of(node.outputs[0])] * 2 else None
+    if op == "MatMul" and len(computed) == 2:
+        stacks = {shape_of(value)[:-2] for value in computed}
+        return Kind.PRODUCT if all(map(is_image, computed)) and len(stacks) == 1 else None
     if op == "MatMul":
         return Kind.CONV if np.ndim(parameter(node, 1)) == rank == 2 else None
+    if op == "Pow" and data(node, 1).dtype != ir.DataType.FLOAT:
+        return None
     if op == "Resize":
         return Kind.MOVE if attribute(node, "mode", "nearest") == "nearest" else Kind.INTERPOLATE
     if op == "PRelu" and (rank not in (2, 4) or _slopes(node) is None):
@@ -120,6 +133,8 @@ def _lower_subgraph(network: Network, nodes: list[ir.Node], sdk: Sdk) -> None:
     for node in nodes:
         if node in left:
             layer = _layer(node, tuple(converted.get(value, name_of(value)) for value in variables(node)))
+            for part in layer.nodes[1:]:
+                del left[part]
             while (reader := only_consumer(layer.nodes[-1].outputs[0])) in left and reader is not None:
                 if (merged := _merge(layer, reader, sdk)) is None:
                     break
@@ -131,7 +146,11 @@ def _lower_subgraph(network: Network, nodes: list[ir.Node], sdk: Sdk) -> None:
 def _layer(node: ir.Node, inputs: tuple[str, ...]) -> Layer:
     kind = kind_of(node)
     assert kind is not None, f"{node.name} has no layer, and belongs on the Arm"
+    if fusion := fusion_of(node):
+        return Layer(kind, fusion.nodes, inputs, (name_of(fusion.nodes[-1].outputs[0]),), fused=fusion.op)
     layer = Layer(kind, (node,), inputs, tuple(map(name_of, node.outputs)))
+    if kind in (Kind.ADD, Kind.MUL):
+        return replace(layer, weights=_stored_operand(node))
     if kind is Kind.CONV:
         return replace(layer, weights=parameter(node, 1), bias=parameter(node, 2))
     if kind is Kind.PRELU:
@@ -154,6 +173,12 @@ def _merge(layer: Layer, reader: ir.Node, sdk: Sdk) -> Layer | None:
     if is_gate and data(layer.node) in reader.inputs and sdk.release >= (11, 2):
         return joined
     return None
+
+
+def _stored_operand(node: ir.Node) -> Array | None:
+    values, x = parameter(node, 1), data(node)
+    fits = np.ndim(values) == 4 and is_image(x) and shape_of(x) == shape_of(node.outputs[0])
+    return values if fits and np.isfinite(values).all() else None
 
 
 def _slopes(node: ir.Node) -> Array | None:

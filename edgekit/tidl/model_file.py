@@ -16,6 +16,7 @@ import onnxruntime as ort
 
 from edgekit.graph.editor import Editor
 from edgekit.graph.nodes import constant, name_of, only_consumer, variables
+from edgekit.tidl.offload.fusion import fusion_of
 
 FUNCTIONS = ("HardSwish", "Mish")
 _MOST_POOLED = 8  # values in a constant that 1.15 always replaces by a pooled one
@@ -33,19 +34,25 @@ def steadied(model: ir.Model, *, is_whole: bool) -> ir.Model:
 def _with_open_constants(model: ir.Model) -> ir.Model:
     """A copy whose small constants are also optional inputs, which onnxruntime may not touch or fold."""
     model, pool, twins = model.clone(), dict[object, ir.Value](), Counter[object]()
-    editor = Editor(model)
+    editor, fused = Editor(model), set(filter(fusion_of, model.graph))
     for node in model.graph:
         twins[work := (node.op_type, *variables(node))] += 1
+        is_fused = node in fused  # TIDL's patterns would take an input for a node
         for index, value in enumerate(node.inputs):
             if value and (values := constant(value)) is not None and values.size <= _MOST_POOLED:
                 # It warns of each such input, so equal ones become one, unless that would make nodes equal.
-                key = (values.dtype, values.shape, values.tobytes(), twins[work])
+                key = (values.dtype, values.shape, values.tobytes(), twins[work], is_fused)
                 if key not in pool:
                     pool[key] = editor.constant(values, name_of(value)) if value in pool.values() else value
                 node.replace_input_with(index, pool[key])
     editor.sweep()
-    model.graph.inputs.extend(value for value in pool.values() if value.uses())
+    model.graph.inputs.extend(value for value in pool.values() if not fused.issuperset(value.consumers()))
     return model
+
+
+def unsteady_nodes(model: ir.Model) -> list[str]:
+    """Those that the board's onnxruntime would change. It always pools the constants of Gelu and norms."""
+    return [*map(name_of, filter(fusion_of, model.graph))] or simplified_nodes(ir.to_proto(model))
 
 
 def simplified_nodes(model: onnx.ModelProto) -> list[str]:

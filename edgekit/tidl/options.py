@@ -20,6 +20,7 @@ BIAS_CLIPPING = "advanced_options:bias_clipping"
 RANGES = "advanced_options:quant_params_proto_path"
 SCALE_TYPE = "advanced_options:quantization_scale_type"
 CONVERSIONS = "advanced_options:add_data_convert_ops"
+MOST_NODES = "advanced_options:max_num_subgraph_nodes"
 _ALWAYS = {
     "advanced_options:softmax16BitScaleUpdate": "1",  # otherwise 16 bits hold only 254 steps per class
     "advanced_options:pre_batchnorm_fold": "0",  # a folded mean is wrong at padded borders

@@ -35,7 +35,7 @@ def inspect(model: "Model | None" = None, **keywords: Unpack[InspectKeywords]) -
     prepared = prepare(source, settings, [random_frame(source.inputs)], {})
     align_branches(prepared.model, target, prepared.denied)
     plan = prepared.plan(target)
-    warnings = list(prepared.warnings_on(plan, target))
+    warnings = list(prepared.warnings_on(plan))
     if not plan.subgraphs:
         warnings.append("No part of the model can run on the accelerator, so `compile` will refuse it.")
     return InspectResult(

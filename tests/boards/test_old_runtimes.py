@@ -118,7 +118,7 @@ def test_the_demo_runs(python, demo):
 def test_a_new_export_runs(sdk, python, name, tmp_path):
     onnx.save(MODELS[name], tmp_path / "net.onnx")
     np.save(tmp_path / "frames.npy", random_frames(MODELS[name], 4)["x"])
-    edgekit.compile(tmp_path / "net.onnx", tmp_path / "frames.npy", tmp_path / "bundle", sdk=sdk)
+    edgekit.compile(tmp_path / "net.onnx", tmp_path / "frames.npy", tmp_path / "bundle", sdk=sdk, max_16bit=0)
     assert_runs_as_here(python, Bundle.open(tmp_path / "bundle"))
 
 

@@ -64,9 +64,9 @@ def test_a_name_that_tidl_would_split_is_refused():
 
 
 def test_inspect_foretells_that_compile_refuses_a_model_left_to_the_arm():
-    save("(float[1,3,4,4,4] x) => (float[1,4,2,2,2] y) { y = Conv(x, w) }", w=(4, 3, 3, 3, 3))
+    save("(float[1,3,4,4] x) => (float[1,3,4,4] y) { y = Sin(x) }")
     assert ["`compile` will refuse" in text for text in edgekit.inspect("net.onnx").warnings] == [True]
-    with pytest.raises(edgekit.CheckFailed, match="allowed: 4-D input"):
+    with pytest.raises(edgekit.CheckFailed, match="TIDL has no Sin"):
         compile()
 
 

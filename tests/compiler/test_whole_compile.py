@@ -63,8 +63,9 @@ def assert_near(got, wanted, share):
 
 @pytest.mark.parametrize("case", ORDINARY)
 def test_an_ordinary_model_compiles(compiled, case):
-    bundle = compiled(ORDINARY[case])
-    feed = {name: values[0, ...] for name, values in random_frames(ORDINARY[case], 6).items()}
+    bundle = compiled(ORDINARY[case], max_16bit=0)  # the board's onnxruntime cannot simulate 16 bits
+    frames = random_frames(onnx.load(bundle / FLOAT), 6)
+    feed = {name: values[0, ...] for name, values in frames.items()}
     wanted = run(bundle / FLOAT, feed)
     assert list(wanted) == [value.name for value in ORDINARY[case].graph.output]
     for file in (MODEL, SIM):
@@ -81,9 +82,8 @@ def test_older_sdks_and_tidls_own_calibration(compiled, case, sdk):
     assert edgekit.eval(bundle).outputs[0].sqnr_db > 15
 
 
-def test_a_model_all_in_float16_is_refused_with_the_reason(compiled):
-    with pytest.raises(edgekit.CheckFailed, match="float32"):
-        compiled(half_precision())
+def test_a_model_all_in_float16_is_offloaded(compiled):
+    assert edgekit.eval(compiled(half_precision())).outputs[0].sqnr_db > 25
 
 
 def test_weights_in_a_side_file(compiled, tmp_path):

@@ -10,8 +10,6 @@ import onnx
 import pytest
 from ml_dtypes import bfloat16
 
-from edgekit.errors import InputError
-from edgekit.frontend.onnx_file import load_model
 from edgekit.profiling.gemm import parse_sizes
 from edgekit.profiling.machine import Setup, open_machine
 from edgekit.profiling.subjects import names_of
@@ -118,8 +116,6 @@ def test_a_classifier_that_returns_dictionaries_is_timed_and_not_called_damaged(
         "Softmax",
         "ZipMap",
     }
-    with pytest.raises(InputError, match="'odds' as dictionaries"):
-        load_model(Path("zip.onnx"))
 
 
 def test_a_logged_error_gives_no_latency(profile, patch_runtime):

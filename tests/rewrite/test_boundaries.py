@@ -69,7 +69,8 @@ def shuffle(g, x):
 def test_a_pattern_that_tidl_would_fuse_despite_the_deny_list_is_broken_up(build, link):
     g, sdk = Sketch(), find_sdk("11.2")
     original = g.model(g.mixed(build(g, g.mixed(g.input(1, 4, 6, 6)))))
-    model, denied = placed(original, sdk)
+    model = clean(ir.from_proto(original), sdk)
+    denied = place(model, sdk, {node: "asked for" for node in model.graph if node.op_type == link})
     shield_patterns(model, sdk, denied)
     (node,) = (node for node in model.graph if node.op_type == link)
     (reader,) = node.outputs[0].consumers()

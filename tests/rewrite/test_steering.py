@@ -118,11 +118,12 @@ def test_a_cast_that_would_start_a_subgraph_stays_on_the_arm(tmp_path):
     assert "Cast" in [node.op for node in found.result.offload.cpu_nodes]
 
 
-def test_the_second_of_two_transposes_stays_on_the_arm_if_the_first_is_shared(tmp_path):
+def test_the_second_of_two_transposes_reads_the_source_if_the_first_is_shared(tmp_path):
     body = """t = Transpose<perm=[0,1,3,2]>(a)  u = Transpose<perm=[0,2,1,3]>(t)
         y = Conv(t, v)  z = Conv(u, k)"""
     found, _ = handed(tmp_path, body, "y z", k=(2, 8, 1, 1))
-    assert [node.op for node in found.result.offload.cpu_nodes] == ["Transpose"]
+    assert not found.result.offload.cpu_nodes
+    assert "one-transpose" in [done.rule for done in found.result.rewrites]
 
 
 def test_a_flatten_after_a_reshape_becomes_a_reshape(tmp_path):

@@ -309,3 +309,136 @@ def _early_activation(g):
     for _ in range(g.between(1, 2)):
         y = g.pick(*steps)(y)
     return g.pick(lambda: g.Relu(y), lambda: g.Clip(y, 0.0, 1.5))()
+
+
+def between_layers(rule, sdks=("11.2",)):
+    """For a rule that applies only where it keeps a subgraph whole. It draws from an image of 4 channels."""
+
+    def register(middle):
+        def whole(g):
+            y = middle(g, g.mixed(g.image(4, least=6, most=12)))
+            return g.MatMul(g.Reshape(y, [1, -1]), g.weights(size_after(g, y), 3) / 30)
+
+        return case(rule, sdks)(whole)
+
+    return register
+
+
+def size_after(g, name):
+    return int(np.prod([size.dim_value for size in g.model(name).graph.output[0].type.tensor_type.shape.dim]))
+
+
+def tokens(g, x):
+    return g.Transpose(g.Reshape(x, [1, 4, g.shape[2] * g.shape[3]]), perm=[0, 2, 1])
+
+
+@between_layers("broadcast")
+def _broadcast(g, x):
+    if g.pick(True, False):
+        return g.PRelu(x, np.broadcast_to(g.weights(4, 1, 1), g.shape[1:]))
+    return g.Mul(x, g.Expand(g.GlobalAveragePool(x), list(g.shape)))
+
+
+@between_layers("mask")
+def _mask(g, x):
+    hidden = np.triu(np.full(g.shape[2:], g.pick(-np.inf, -1e9, -1e4)), 1)
+    return g.Softmax(g.Add(*g.pick((x, hidden), (hidden, x))))
+
+
+@between_layers("softmax-shift")
+def _softmax_shift(g, x):
+    largest = g.ReduceMax(x, axes=[-1])
+    return g.Softmax(g.Sub(*g.pick((x, largest), (largest, x))))
+
+
+@between_layers("norm")
+def _norm(g, x):
+    match g.between(0, 3):
+        case 0:
+            return g.LayerNormalization(tokens(g, x), g.weights(4), g.weights(4))
+        case 1:
+            return g.LayerNormalization(x, g.weights(*g.shape[2:]), g.weights(*g.shape[2:]), axis=2)
+        case 2:
+            return g.InstanceNormalization(x, g.weights(4), g.weights(4))
+    centred = g.Sub(x, g.ReduceMean(x, axes=[1]))
+    return g.Div(centred, g.Sqrt(g.Add(g.ReduceMean(g.Mul(centred, centred), axes=[1]), 1e-3)))
+
+
+@case("conv-3d")
+def _conv_3d(g):
+    taps, group = [g.pick(1, 2, 3), *[g.pick(1, 3)] * 2], g.pick(1, 2)
+    settings = {"strides": [g.pick(1, 2), *[g.pick(1, 2)] * 2], "pads": [size // 2 for size in taps] * 2}
+    x = g.input(1, 4, g.between(3, 5), 8, 9)
+    return g.Conv(x, g.weights(6, 4 // group, *taps), g.weights(6), group=group, **settings)
+
+
+@between_layers("product")
+def _product(g, x):
+    rows = tokens(g, x)
+    product = g.MatMul(g.Transpose(g.Tanh(rows), perm=[0, 2, 1]), rows)
+    return g.pick(lambda: product, lambda: g.Mul(0.1, product), lambda: g.Div(product, 8.0))()
+
+
+@between_layers("channels-first")
+def _channels_first(g, x):
+    last = g.Transpose(x, perm=[0, 2, 3, 1])
+    return g.pick(
+        lambda: g.Mul(last, g.weights(4)),
+        lambda: g.Concat(last, g.Tanh(last), axis=3),
+        lambda: g.Gather(x, g.rng.permutation(4).tolist(), axis=1),
+        lambda: g.Pad(last, [0, 1, 2, 0, 0, 0, 1, 0]),
+        lambda: g.Slice(tokens(g, x), [1], [9], [1]),
+    )()
+
+
+@between_layers("gelu-layer")
+def _gelu_layer(g, x):
+    gate = g.Add(1.0, g.Erf(g.pick(lambda: g.Div(x, 2**0.5), lambda: g.Mul(x, 0.5**0.5))()))
+    return g.pick(lambda: g.Mul(g.Mul(x, 0.5), gate), lambda: g.Mul(x, g.Mul(0.5, gate)))()
+
+
+@between_layers("power")
+def _power(g, x):
+    positive = g.Add(g.Abs(x), 0.5)
+    return g.pick(
+        lambda: g.Sqrt(positive), lambda: g.Reciprocal(positive), lambda: g.Div(x, g.Sqrt(positive))
+    )()
+
+
+@between_layers("clip", SDKS)
+def _clip(g, x):
+    return g.pick(lambda: g.Clip(x, -1.0, 2.0), lambda: g.Max(x, 0.5), lambda: g.Min(-0.25, x))()
+
+
+@between_layers("pad", SDKS)
+def _pad(g, x):
+    around = [g.between(1, 2) if axis % 4 > 1 else 0 for axis in range(8)]
+    return g.pick(
+        lambda: g.Pad(x, around, mode=g.pick("reflect", "edge")),
+        lambda: g.Pad(x, around, 1.5),
+        lambda: g.Pad(x, [0, g.between(0, 2), -1, 0, 0, 3, 0, 1], g.pick(0.0, 0.5)),
+    )()
+
+
+@between_layers("constant-concat")
+def _constant_concat(g, x):
+    token = g.weights(1, g.between(1, 2), 4)
+    return g.Concat(*g.pick((token, tokens(g, x)), (tokens(g, x), token)), axis=1)
+
+
+@between_layers("fold")
+def _fold(g, x):
+    return g.Mul(g.MatMul(tokens(g, x), g.weights(4, 5)), g.weights(*g.pick((), (5,))))
+
+
+@between_layers("resize-matrix", SDKS)
+def _resize_matrix(g, x):
+    mode, grid = g.pick("linear", "cubic"), g.pick("asymmetric", "align_corners", "half_pixel")
+    factors = g.pick((1, 1, 8, 8), (1, 1, 3, 3), (1, 1, 1.5, 0.5))
+    return g.Resize(x, "", factors, mode=mode, coordinate_transformation_mode=grid)
+
+
+@between_layers("one-transpose")
+def _one_transpose(g, x):
+    turned = g.Transpose(g.Transpose(x, perm=[0, 2, 3, 1]), perm=[0, 2, 1, 3])
+    return g.Transpose(g.Reshape(turned, [1, g.shape[2] * g.shape[3], 4]), perm=[0, 2, 1])

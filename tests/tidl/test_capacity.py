@@ -1,16 +1,15 @@
 """Subgraphs at and past what TIDL holds."""
 
-import numpy as np
 import onnx
 import onnx_ir as ir
 import pytest
 
 import edgekit
 from edgekit.frontend.clean import clean
+from edgekit.rewrite import boundaries
 from edgekit.targets import find_sdk
-from edgekit.tidl.offload import plan as capacity
-from edgekit.tidl.offload.plan import capacity_warnings, entering, leaving, plan_offload
-from tests.support.small_models import build, random_frames
+from edgekit.tidl.offload.plan import entering, leaving, plan_offload, require_capacity
+from tests.support.small_models import build
 
 IMAGE = "float[1,2,4,4]"
 
@@ -37,16 +36,10 @@ def planned(model, sdk):
     return plan_offload(clean(ir.from_proto(onnx.shape_inference.infer_shapes(model)), sdk), sdk, {})
 
 
-def warnings(model, release):
-    plan = planned(model, sdk := find_sdk(release))
-    assert plan.subgraphs
-    return list(capacity_warnings(plan, sdk))
-
-
-def test_one_layer_too_many_gets_a_warning():
-    assert warnings(with_layers(1532), "9.2") == []
-    (warning,) = warnings(with_layers(1533), "9.2")
-    assert "about 1537 layers" in warning
+def test_one_layer_too_many_is_never_handed_over():
+    require_capacity(planned(with_layers(1532), find_sdk("11.2")))
+    with pytest.raises(edgekit.CheckFailed, match="about 1537 layers"):
+        require_capacity(planned(with_layers(1533), find_sdk("11.2")))
 
 
 @pytest.mark.parametrize(("count", "inputs"), [(16, [16]), (18, [16, 2]), (40, [16, 16, 8])])
@@ -64,15 +57,10 @@ def test_a_subgraph_has_at_most_32_outputs(count):
     assert len(plan.on_arm) == count - 32
 
 
-def test_a_release_that_cuts_long_subgraphs_needs_no_warning():
-    assert warnings(with_layers(1533), "11.2") == []
-
-
-def test_inspect_and_compile_both_warn(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(capacity, "_MAX_LAYERS", 10)
-    onnx.save(model := with_outputs(4), "net.onnx")
-    np.save("frames.npy", random_frames(model, 8)["x"])
-    (warning,) = edgekit.inspect("net.onnx", sdk="8.6").warnings
-    assert "about 14 layers, and TIDL of SDK 8.6 holds 10" in warning
-    assert warning in edgekit.compile("net.onnx", "frames.npy", "out", sdk="8.6", toolchain="none").warnings
+def test_a_long_model_is_split_where_few_values_cross(tmp_path, monkeypatch):
+    monkeypatch.setattr(boundaries, "MAX_LAYERS", 20)
+    body = " ".join(f"s{k} = Conv(t{k}, w) t{k + 1} = Add(s{k}, t{k})" for k in range(9))
+    onnx.save(build(f"({IMAGE} t0) => ({IMAGE} t9) {{ {body} }}", w=(2, 2, 1, 1)), tmp_path / "net.onnx")
+    (split,) = edgekit.inspect(tmp_path / "net.onnx").after.splits
+    assert "TIDL holds 20 layers" in split.cause
+    assert split.bytes == 2 * 32 * 4  # one tensor, out and in

@@ -153,7 +153,21 @@ def test_after_is_the_plan_of_compile(method, sdk):
     for plan in (planned, built):
         del plan["offloaded_nodes"]  # the quantizer adds Clips, and copies to match
         plan["cpu_nodes"] = [node for node in plan["cpu_nodes"] if node["op"] != "Einsum"]
+        for split in plan["splits"]:
+            split["nodes"] = [name for name in split["nodes"] if "Einsum" not in name]
     assert planned == built
+
+
+def test_each_split_has_its_cause_and_its_cost():
+    g = Sketch()
+    first = g.mixed(g.input(1, 4, 8, 8))
+    small = g.MaxPool(g.Add(g.mixed(g.Sin(first)), first), kernel_shape=[2, 2], strides=[2, 2])
+    save(g.model(g.mixed(g.Cos(small))))
+    sine, cosine = report(*INSPECT)["after"]["splits"]
+    # Two tensors of 256 floats enter the second subgraph, and one of them has left the first.
+    assert (sine["cause"], sine["bytes"]) == ("Sin Sin1: TIDL has no Sin", 3 * 256 * 4)
+    assert (cosine["nodes"], cosine["bytes"]) == (["Cos5"], 2 * 64 * 4)
+    assert "2 split(s) copy 3,584 bytes" in invoke(*INSPECT).stdout.splitlines()[-1]
 
 
 def test_a_free_batch_is_pinned_and_any_other_free_size_is_asked_for():

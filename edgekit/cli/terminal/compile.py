@@ -22,6 +22,7 @@ def show_compile(result: CompileResult, screen: Screen) -> None:
         screen.line(note)
     basis = "compiled" if result.compiled else "planned"
     screen.labelled("Offload:", "bold", f"{_summary(result.offload)} ({basis} for SDK {result.sdk}).")
+    _show_splits(screen, result.offload)
     if screen.verbose:
         _show_reasons(screen, result.offload)
         _show_rewrites(screen, result.rewrites)
@@ -89,10 +90,15 @@ def show_inspect(result: InspectResult, screen: Screen) -> None:
     _show_rewrites(screen, result.rewrites)
     screen.labelled("After:", "bold", f"{_summary(result.after)}.")
     _show_reasons(screen, result.after)
+    _show_splits(screen, result.after)
     screen.warnings(result.warnings)
-    if result.ok and result.after.subgraphs:
-        outcome = f"with SDK {result.sdk}, {_share(result.after)} of the work runs on the accelerator."
-        screen.end("Predicted:", GOOD, outcome, "`edgekit compile`, with about 32 frames as --calib.")
+    outcome = f"with SDK {result.sdk}, {_share(result.after)} of the work runs on the accelerator"
+    onwards = "`edgekit compile`, with about 32 frames as --calib."
+    if result.ok and (splits := result.after.splits):
+        cost = f"{len(splits)} split(s) copy {sum(split.bytes for split in splits):,} bytes a frame"
+        screen.end("Predicted:", DOUBTFUL, f"{outcome}, but {cost}.", f"remove their causes, or {onwards}")
+    elif result.ok and result.after.subgraphs:
+        screen.end("Predicted:", GOOD, f"{outcome}, in one subgraph.", onwards)
     else:
         mend = "change the nodes that stay on the Arm, or end the model before them with --cut."
         if result.ok:
@@ -176,6 +182,11 @@ def _show_reasons(screen: Screen, offload: Offload) -> None:
         screen.table(("on the Arm", "why"), shown)
     if len(rows) > len(shown):
         screen.line(f"  ... and {len(rows) - len(shown)} more reasons, which --verbose lists.")
+
+
+def _show_splits(screen: Screen, offload: Offload) -> None:
+    if rows := [(str(k), f"{split.bytes:,}", split.cause) for k, split in enumerate(offload.splits, 1)]:
+        screen.table(("split", "bytes a frame", "cause"), rows)
 
 
 def _show_rewrites(screen: Screen, rewrites: Sequence[Rewrite]) -> None:

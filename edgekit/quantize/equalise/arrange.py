@@ -1,7 +1,8 @@
 """Exact changes that give a graph the shape in which TIDL keeps what the quantizer decides."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import onnx_ir as ir
@@ -13,12 +14,14 @@ from edgekit.quantize.channels import channel_count, tie_channels
 from edgekit.quantize.handoff import rescale, store
 from edgekit.targets import Sdk
 from edgekit.tensors import Array
-from edgekit.tidl.layers import Kind, Layer, Network
+from edgekit.tidl.layers import UNBOUNDED, Kind, Layer, Network
 from edgekit.tidl.lowering import merges_clip
+from edgekit.tidl.offload.fusion import GELU
 from edgekit.tidl.simulate.arithmetic import power_above
 
 Lower = Callable[[], Network]
 Scales = dict[str, Array]
+_GELU_FADES = (-3.4, -2.7)
 
 
 def spell_out_scales(network: Network) -> None:
@@ -83,6 +86,24 @@ def add_pins(network: Network, sdk: Sdk) -> None:
             else:
                 editor.extend(last.outputs[0], lambda value: editor.add("Clip", value, *bounds))  # noqa: B023
     editor.sweep()
+
+
+def gate_gelus(network: Network, wide: Collection[Layer]) -> tuple[str, ...]:
+    """In 16 bits TIDL's Gelu is x / 400 far below 0, which outweighs a sparse layer's true results.
+
+    A gate takes that away, and leaves an error of 0.001. Returns the gated tensors, which must be as wide.
+    """
+    editor, gelus = Editor(network.model), [layer for layer in wide if layer.op == GELU]
+    shut, fully_open = _GELU_FADES
+    ramp = {"alpha": 1 / (fully_open - shut), "beta": shut / (shut - fully_open)}
+
+    def gated(x: ir.Value, gelu: ir.Value) -> ir.Value:
+        product = editor.add("Mul", gelu, editor.add("HardSigmoid", x, **ramp))
+        return editor.add("Clip", product, *(np.array(edge, np.float32) for edge in UNBOUNDED))
+
+    for layer in gelus:
+        editor.extend(layer.nodes[-1].outputs[0], partial(gated, data(layer.node)))
+    return tuple(layer.output for layer in gelus)
 
 
 def _scales_pixels(layer: Layer) -> bool:

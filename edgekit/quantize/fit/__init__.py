@@ -44,7 +44,7 @@ class Loss:
 
 
 class Fitter:
-    """The first `fitted` frames of `flow` decide weights and ranges. `bits` is the model's default."""
+    """The first `fitted` frames of `flow` decide weights and ranges."""
 
     def __init__(
         self,
@@ -52,7 +52,6 @@ class Fitter:
         fitted: int,
         profiles: Mapping[str, Profile],
         precisions: Mapping[Layer, Precision],
-        bits: int,
     ) -> None:
         self._network, self._fitted, self._profiles, self._precisions = (
             flow.network,
@@ -61,7 +60,8 @@ class Fitter:
             precisions,
         )
         self._editor, self._flow = Editor(flow.network.model), flow
-        self._weights = WeightFitter(flow, self._editor, fitted, bits)
+        self._weights = WeightFitter(flow, self._editor, fitted)
+        self.added_wide = self._weights.added_wide
         self.ranges: dict[str, Extremes] = {}  # of the layers that take no Clip
 
     def run(self, handles: Mapping[Layer, str]) -> list[Loss]:
@@ -91,7 +91,7 @@ class Fitter:
         if is_fitted:
             goal = Goal(samples[: self._fitted], self._sensitivity(layer.output, coherent=True), precision)
             layer, of_weights = self._weights.fit(layer, goal)
-        elif has_weights(layer):
+        elif has_weights(layer) or layer.has_stored_operand:
             layer = round_multipliers(layer, precision.inner)
         elif layer.kind is Kind.PRELU:
             layer = round_multipliers(layer, precision.inner, finest=256.0)  # TIDL cuts slopes to 256ths

@@ -8,7 +8,7 @@ from edgekit.graph.session import in_parallel
 from edgekit.quantize.channels import by_channel
 from edgekit.quantize.sensitivity import Profile
 from edgekit.tensors import Array
-from edgekit.tidl.layers import Layer
+from edgekit.tidl.layers import STEEP, Layer
 from edgekit.tidl.simulate.arithmetic import FAINTEST, Format, power_above
 from edgekit.tidl.simulate.tables import activate
 
@@ -27,7 +27,7 @@ def table_range(layer: Layer, source: Format) -> float | None:
 
     A score that was low on every calibration frame may yet be high. And some 16-bit tables wrap round.
     """
-    if source.bits == 8 and not layer.is_squashing:
+    if (source.bits == 8 and not layer.is_squashing) or layer.op in STEEP:
         return None
     top = covering([activate(layer, source.integers / source.scale) * (1 + 2**-15 * (source.bits > 8))])
     return max(top, FAINTEST)

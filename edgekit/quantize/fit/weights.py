@@ -7,7 +7,7 @@ import numpy as np
 
 from edgekit.graph.editor import Editor
 from edgekit.graph.folding import batch_norm
-from edgekit.graph.nodes import data
+from edgekit.graph.nodes import data, name_of
 from edgekit.graph.session import in_parallel
 from edgekit.quantize.channels import by_channel, channel_count
 from edgekit.quantize.fit import rounding
@@ -31,10 +31,10 @@ class Goal:
 
 
 class WeightFitter:
-    """Fits on the first `fitted` frames of `flow`. A layer that it adds has an output of `bits`."""
+    """Fits on the first `fitted` frames of `flow`."""
 
-    def __init__(self, flow: Propagation, editor: Editor, fitted: int, bits: int) -> None:
-        self._bits = bits
+    def __init__(self, flow: Propagation, editor: Editor, fitted: int) -> None:
+        self.added_wide: list[str] = []  # the tensors of 16 bits that it has put before a layer
         self._flow, self._network, self._editor, self._fitted = flow, flow.network, editor, fitted
 
     def sample(self, layer: Layer, frame: int, result: Array) -> Array:
@@ -94,7 +94,7 @@ class WeightFitter:
         weights = np.full(channel_count(self._network, name), _DIVIDER_GAIN, np.float32)
         bounds = (-top if form.signed else 0.0, top)
         divider = Layer(Kind.SCALE, layer.nodes[:1], (name,), (coarse,), weights, None, bounds)
-        self._flow.run_fixed(divider, Precision(form.bits, self._bits))
+        self._flow.run_fixed(divider, Precision(form.bits, form.bits))
         return divider
 
     def _insert(self, divider: Layer) -> None:
@@ -102,6 +102,8 @@ class WeightFitter:
         assert weights is not None
         scaled = batch_norm(self._editor.at(reader), data(reader), weights, 0 * weights, divider.bounds)
         reader.replace_input_with(0, scaled)
+        if self._flow.formats[divider.output].bits > 8:
+            self.added_wide.append(name_of(scaled))
 
 
 def round_multipliers(layer: Layer, bits: int, finest: float = math.inf) -> Layer:

@@ -31,11 +31,12 @@ def _softmax(node: ir.Node) -> str | None:
     width = shape_of(data(node))[attribute(node, "axis", -1)]
     if width == size_of(data(node)):
         return "a single row, which TIDL would compute by other rules wherever it ends a subgraph"
-    if width == 1:
-        return "width = 1, and TIDL would wrap its result of 1 round to 0"
-    if width <= _WIDEST_SOFTMAX:
-        return None
-    return f"width = {width}, so 8-bit probabilities would round to 0; allowed: up to {_WIDEST_SOFTMAX}"
+    return "width = 1, and TIDL would wrap its result of 1 round to 0" if width == 1 else None
+
+
+def is_wide_softmax(node: ir.Node) -> bool:
+    """Its probabilities would round to 0 in 8 bits."""
+    return op_of(node) == "Softmax" and shape_of(data(node))[attribute(node, "axis", -1)] > _WIDEST_SOFTMAX
 
 
 def _clip(node: ir.Node) -> str | None:
@@ -50,10 +51,7 @@ def _resize(node: ir.Node) -> str | None:
         return _IDLE
     if attribute(node, "mode", "nearest") == "nearest" or factor <= 4:
         return None
-    return (
-        f"scales = {factor:g}, which TIDL would enlarge in steps, with other results; "
-        "allowed: up to 4, or any with --approximate resize-mode"
-    )
+    return f"scales = {factor:g}, which TIDL would enlarge in steps, with other results; allowed: up to 4"
 
 
 def _conv(node: ir.Node) -> str | None:

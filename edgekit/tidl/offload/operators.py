@@ -20,7 +20,8 @@ from edgekit.graph.nodes import (
     variables,
 )
 from edgekit.targets import Sdk
-from edgekit.tidl.layers import Kind
+from edgekit.tidl.layers import STEEP, Kind
+from edgekit.tidl.offload.fusion import NORM, fusion_of
 
 Release = tuple[int, int]
 FIRST, LAST = (0, 0), (99, 0)
@@ -32,6 +33,7 @@ LAYER_KINDS = {
     **dict.fromkeys(("AveragePool", "GlobalAveragePool"), Kind.AVERAGE),
     **dict.fromkeys((*RESHAPES, "Transpose", "MaxPool", "Slice", "Split", "Pad", "DepthToSpace"), Kind.MOVE),
     **dict.fromkeys(("Sigmoid", "Tanh", "HardSigmoid", "HardSwish", "Elu", "Mish"), Kind.TABLE),
+    **dict.fromkeys((*STEEP, "Abs"), Kind.TABLE),
     "Softmax": Kind.SOFTMAX,
     "ArgMax": Kind.INDEX,
 }
@@ -363,7 +365,12 @@ OPERATORS = (
     ),
     Operator(("LayerNormalization",), (_axis("the W axis", -1, -1),), (9, 1)),
     Operator(("Cast",), (Limit("at the graph's inputs and outputs", _cast),)),
-    Operator(("HardSwish", "Mish", "Exp", "Log", "Sqrt", "Pow", "Abs", "TopK"), since=(10, 1)),
+    Operator(("HardSwish", "Mish", "Exp", "Log", "Sqrt", "Abs", "TopK"), since=(10, 1)),
+    Operator(
+        ("Pow",),
+        (_STORED, Limit("one exponent", lambda n: _unless(parameter(n, 1).size == 1, "several exponents"))),
+        (10, 1),
+    ),
     Operator(("Unsqueeze", "InstanceNormalization", "SpaceToDepth"), since=(11, 0)),
 )
 
@@ -373,6 +380,9 @@ _BY_NAME = {name: operator for operator in OPERATORS for name in operator.names}
 
 def refusal(node: ir.Node, sdk: Sdk) -> str | None:
     """Why TIDL would leave this node to the Arm, if it would."""
+    if fusion := fusion_of(node):
+        since = (9, 1) if fusion.op == NORM else (10, 1)
+        return "{} needs SDK {}.{} or later".format(fusion.op, *since) if sdk.release < since else None
     operator = _BY_NAME.get(op_of(node))
     if operator is None:
         return f"TIDL has no {op_of(node)}"

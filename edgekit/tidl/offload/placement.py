@@ -1,6 +1,6 @@
 """What edgekit keeps on the Arm although TIDL would take it."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import onnx_ir as ir
 
@@ -19,12 +19,18 @@ from edgekit.graph.nodes import (
     variables,
 )
 from edgekit.targets import Sdk
-from edgekit.tidl.layers import SQUASHING, Kind
+from edgekit.tidl.layers import SQUASHING, STEEP, Kind
 from edgekit.tidl.lowering import kind_of
-from edgekit.tidl.offload.hazards import hazard
+from edgekit.tidl.offload.fusion import fusion_of, whole_layer
+from edgekit.tidl.offload.hazards import hazard, is_wide_softmax
 from edgekit.tidl.offload.operators import refusal
 from edgekit.tidl.simulate.ranges import takes_ranges
 
+SEEN_SINCE = (11, 0)  # earlier releases normalise in whole numbers, and multiply only tensors of one sign
+DECODES = "decodes the results: boxes and scores must not share one 8-bit scale"
+_ONLY_REARRANGES = "only rearranges a tensor of the Arm's"
+_TOO_LITTLE = "has too little work to repay a trip to the accelerator"
+CONSEQUENCES = (_ONLY_REARRANGES, _TOO_LITTLE)  # of what keeps another node on the Arm
 _REARRANGES = RESHAPES | {"Transpose"}
 Reasons = dict[ir.Node, str]
 
@@ -35,22 +41,26 @@ def place(model: ir.Model, sdk: Sdk, requested: Reasons | None = None) -> dict[s
     reasons = {node: why for node in nodes if (why := obstacle(node, sdk))} | (requested or {})
     for node in _decoding_tail(nodes, reasons):
         if node not in (requested or {}):
-            reasons[node] = "decodes the results: boxes and scores must not share one 8-bit scale"
+            reasons[node] = DECODES
     for node in filter(_follows_a_shared_transpose, nodes):
         reasons.setdefault(node, "TIDL would fuse it with the Transpose before it, which others read too")
     if not takes_ranges(sdk):
         for node in _tail(nodes):
             if op_of(node) in SQUASHING and not _is_a_gate(node):
                 reasons.setdefault(node, "this release would cap the scores at what calibration saw")
+    for node in nodes:
+        if why := _better_in_float(node):
+            reasons.setdefault(node, why)
+    for node in _tail(nodes):
+        if any(source in reasons for source in node.predecessors()):
+            reasons.setdefault(node, _TOO_LITTLE)
     for node in _rearranging_for(nodes, reasons):
-        reasons.setdefault(node, "only rearranges a tensor of the Arm's")
+        reasons.setdefault(node, _ONLY_REARRANGES)
     if any(map(multiply_accumulates, nodes)):
         for island in _connected([node for node in nodes if node not in reasons]):
             if not any(map(multiply_accumulates, island)):
-                reasons.update(
-                    dict.fromkeys(island, "has too little work to repay a trip to the accelerator")
-                )
-    return {name_of(node): reason for node, reason in reasons.items()}
+                reasons.update(dict.fromkeys(island, _TOO_LITTLE))
+    return {name_of(part): why for node, why in reasons.items() for part in whole_layer(node)}
 
 
 def require_resolved_reshapes(model: ir.Model) -> None:
@@ -77,7 +87,47 @@ def obstacle(node: ir.Node, sdk: Sdk) -> str | None:
         return "has an empty tensor, which no range can be measured on"
     if kind_of(node) is None:
         return f"edgekit cannot predict TIDL's arithmetic for this {node.op_type}"
+    if sdk.release < SEEN_SINCE and _is_recent(node):
+        return "edgekit knows TIDL's arithmetic for this only from SDK {}.{}".format(*SEEN_SINCE)
     return hazard(node)
+
+
+def precedes_work(node: ir.Node) -> bool:
+    return _reaches_work(node, ir.Node.successors)
+
+
+def follows_work(node: ir.Node) -> bool:
+    return _reaches_work(node, ir.Node.predecessors)
+
+
+def _reaches_work(start: ir.Node, neighbours: Callable[[ir.Node], Sequence[ir.Node]]) -> bool:
+    pending, seen = [start], {start}
+    for node in pending:
+        for other in (other for other in neighbours(node) if other not in seen):
+            if _is_learned(other):
+                return True
+            seen.add(other)
+            pending.append(other)
+    return False
+
+
+def _is_recent(node: ir.Node) -> bool:
+    return bool(fusion_of(node)) or kind_of(node) is Kind.PRODUCT or _is_optional(node)
+
+
+def _is_optional(node: ir.Node) -> bool:
+    """Of little work, and worth its rounding only where it keeps a subgraph whole."""
+    is_with_stored = kind_of(node) in (Kind.ADD, Kind.MUL) and len(variables(node)) == 1
+    return (op_of(node) in (*STEEP, "Abs", "Max", "Min") and not fusion_of(node)) or is_with_stored
+
+
+def _better_in_float(node: ir.Node) -> str | None:
+    if _is_optional(node) or (op_of(node) == "Softmax" and is_static(data(node)) and is_wide_softmax(node)):
+        if not precedes_work(node):
+            return "follows the last weighted layer, where float costs no further subgraph"
+        if op_of(node) in STEEP and not follows_work(node):
+            return "precedes the first weighted layer, where float costs no further subgraph"
+    return None
 
 
 def _tail(nodes: list[ir.Node]) -> list[ir.Node]:

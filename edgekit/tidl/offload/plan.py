@@ -1,21 +1,33 @@
 """How TIDL groups the nodes that it accepts into subgraphs. Follows its source of 9.x and 11.2."""
 
 from collections import deque
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from itertools import groupby
 
 import onnx_ir as ir
 
-from edgekit.graph.nodes import RESHAPES, multiply_accumulates, name_of, op_of, reads, size_of, variables
+from edgekit.errors import CheckFailed
+from edgekit.graph.nodes import (
+    RESHAPES,
+    attribute,
+    multiply_accumulates,
+    name_of,
+    op_of,
+    reads,
+    size_of,
+    variables,
+)
 from edgekit.targets import Sdk
+from edgekit.tidl.offload.fusion import whole_layer
 from edgekit.tidl.offload.operators import refusal
 
 # TIDL's files have room for more, but beyond these its importer and its provider overrun their buffers.
 _MAX_INPUTS, _MAX_OUTPUTS = 16, 32
 MAX_SUBGRAPHS = 16
-_MAX_NODES = 864
-_MAX_LAYERS = 1536
+CUT_AT = 864  # nodes, from SDK 11.0, unless TIDL is told otherwise
+MAX_LAYERS = 1536
+COPY = "...->..."  # the Einsum with which edgekit steers the partition
 
 
 @dataclass(frozen=True)
@@ -38,17 +50,22 @@ class Plan:
     def crossing_bytes(self) -> int:
         """What is copied to and from the accelerator for each frame."""
         crossing = [value for nodes in self.subgraphs for value in (*entering(nodes), *leaving(nodes))]
-        return sum(size_of(value) * int((value.dtype or ir.DataType.FLOAT).itemsize) for value in crossing)
+        return sum(map(bytes_of, crossing))
+
+
+def bytes_of(value: ir.Value) -> int:
+    return size_of(value) * int((value.dtype or ir.DataType.FLOAT).itemsize)
 
 
 def plan_offload(model: ir.Model, sdk: Sdk, denied: Mapping[str, str]) -> Plan:
     """The partition that TIDL makes when the nodes named in `denied` are on its deny list."""
     reasons = {node: refusal(node, sdk) or denied.get(name_of(node)) for node in model.graph}
+    reasons |= {node: denied[name_of(node)] for node in model.graph if is_copy(node) and node.name in denied}
     for op in denied_types(model, sdk, denied):
         why = f"SDK {sdk.name} can keep one {op} on the Arm only with all the others"
         reasons |= {node: reasons[node] or why for node in model.graph if node.op_type == op}
     groups = partition(model.graph, {node for node, reason in reasons.items() if reason is None}, sdk)
-    if crowding := [name_of(node) for group in groups for node in _crowding(group)]:
+    if crowding := [name_of(n) for group in groups for node in _crowding(group) for n in whole_layer(node)]:
         why = f"would give a subgraph more than TIDL's {_MAX_INPUTS} inputs or {_MAX_OUTPUTS} outputs"
         return plan_offload(model, sdk, {**denied, **dict.fromkeys(crowding, why)})
     for group in sorted(groups, key=_work, reverse=True)[MAX_SUBGRAPHS:]:
@@ -57,6 +74,10 @@ def plan_offload(model: ir.Model, sdk: Sdk, denied: Mapping[str, str]) -> Plan:
     offloaded = {node for group in groups for node in group}
     alone = "TIDL makes no subgraph of reshapes and casts alone"
     return Plan(groups, {node: reason or alone for node, reason in reasons.items() if node not in offloaded})
+
+
+def is_copy(node: ir.Node) -> bool:
+    return op_of(node) == "Einsum" and attribute(node, "equation") == COPY
 
 
 def denied_types(model: ir.Model, sdk: Sdk, denied: Mapping[str, str]) -> list[str]:
@@ -108,8 +129,6 @@ def partition(graph: ir.Graph, accepted: Collection[ir.Node], sdk: Sdk) -> list[
             groups.append([])
         groups[index] += run
         owner.update(dict.fromkeys(run, index))
-    if sdk.release >= (11, 0):
-        return [part for group in groups for part in _cut_to_size(group)]
     return groups
 
 
@@ -136,19 +155,16 @@ def visiting_order(graph: ir.Graph, sdk: Sdk) -> list[ir.Node]:
     return order
 
 
-def _cut_to_size(group: list[ir.Node]) -> list[list[ir.Node]]:
-    size = len(group) // -(-len(group) // _MAX_NODES) + 1
-    return [group[start : start + size] for start in range(0, len(group), size)]
+def layer_count(nodes: list[ir.Node]) -> int:
+    """An estimate. Relu and Clip mostly merge into the layer before, and each end gets two layers."""
+    own = (node for node in nodes if op_of(node) not in ("Relu", "Clip") and whole_layer(node)[0] is node)
+    return sum(len(node.outputs) for node in own) + 2 * (len(entering(nodes)) + len(leaving(nodes)))
 
 
-def capacity_warnings(plan: Plan, sdk: Sdk) -> Iterator[str]:
-    for nodes in plan.subgraphs:
-        # Relu and Clip mostly merge into the layer before. Each end gets a data layer and a conversion.
-        layers = sum(len(node.outputs) for node in nodes if op_of(node) not in ("Relu", "Clip"))
-        layers += 2 * (len(entering(nodes)) + len(leaving(nodes)))
-        if layers > _MAX_LAYERS:
-            yield (
-                f"The subgraph that starts at {name_of(nodes[0])!r} has about {layers} layers, and TIDL of "
-                f"SDK {sdk.name} holds {_MAX_LAYERS}, so TI's compiler is likely to fail. "
-                "Shorten the model, or split it with --keep-on-arm NODE."
-            )
+def require_capacity(plan: Plan) -> None:
+    for nodes in (nodes for nodes in plan.subgraphs if layer_count(nodes) > MAX_LAYERS):
+        raise CheckFailed(
+            f"The subgraph that starts at {name_of(nodes[0])!r} has about {layer_count(nodes)} layers, "
+            f"and TIDL holds {MAX_LAYERS}.",
+            "Split it with --keep-on-arm NODE.",
+        )

@@ -10,7 +10,7 @@ import numpy as np
 
 from edgekit.graph.nodes import attribute, data, shape_of
 from edgekit.tensors import Array
-from edgekit.tidl.layers import Kind, Layer
+from edgekit.tidl.layers import Kind, Layer, Network
 
 Extremes = tuple[float, float]
 FAINTEST = 2.0**-40  # a smaller range is taken for this one, so that products of scales stay within float32
@@ -86,6 +86,11 @@ class FixedLayer:
     mode: Mode = Mode()
 
     @property
+    def operand_scales(self) -> list[float]:
+        """Of an element-wise layer or a product. A stored operand comes last."""
+        return [operand.scale for operand in (*self.inputs, self.weights) if operand]
+
+    @property
     def shift(self) -> float:
         return math.log2(self.accumulator / self.output.scale)
 
@@ -141,7 +146,17 @@ def is_signed(layer: Layer, signed_inputs: list[bool]) -> bool:
         return layer.is_swish or layer.op != "Sigmoid"
     if layer.kind is Kind.INPUT:
         return not layer.nodes
-    return layer.pin is not None or layer.kind in (Kind.CONV, Kind.SCALE, Kind.PRELU) or any(signed_inputs)
+    has_signed_part = layer.weights is not None or layer.kind in (Kind.PRODUCT, Kind.NORM)
+    return layer.pin is not None or has_signed_part or any(signed_inputs)
+
+
+def signs(network: Network) -> dict[str, bool]:
+    """Whether each tensor on the accelerator is signed."""
+    found: dict[str, bool] = {}
+    for layer in (layer for layer in network.layers if layer.kind is not Kind.ARM):
+        sign = is_signed(layer, [found.get(name, True) for name in layer.inputs])
+        found.update(dict.fromkeys(layer.outputs, sign))
+    return found
 
 
 def fix(
@@ -158,6 +173,9 @@ def fix(
         reach = max(reach, 1.25 * extremes[1])
     reach = reach and max(reach, FAINTEST)
     fixed = FixedLayer(layer, inputs, unit, precision, math.inf, mode=mode)
+    if layer.has_stored_operand and layer.weights is not None:
+        grid = to_grid(layer.weights, precision.inner, natural_scale(layer.weights, precision.inner, mode))
+        fixed = replace(fixed, weights=grid)
 
     match layer.kind:
         case Kind.INPUT if not mode.converts_inputs and layer.nodes:
@@ -171,17 +189,20 @@ def fix(
             return replace(fixed, output=replace(unit, scale=kept), accumulator=kept)
         case Kind.SOFTMAX:
             return replace(fixed, output=replace(unit, scale=unit.levels))
-        case Kind.TABLE:  # it counts as a layer of weight 1, but for a fused SiLU
-            gain = 1 if layer.is_swish else 1 << (precision.inner - 1)
+        case Kind.NORM:
+            scale = unit.levels / (reach or 1 if mode.free_scales else power_above(reach))
+            return replace(fixed, output=replace(unit, scale=min(max(scale, 1), 2.0**16)))
+        case Kind.TABLE:  # it counts as a layer of weight 1, unless it was fused from several nodes
+            gain = 1 if len(layer.nodes) > 1 else 1 << (precision.inner - 1)
             fixed = replace(fixed, accumulator=gain * inputs[0].scale)
         case Kind.CONV | Kind.SCALE:
             fixed = _weighted(fixed)
         case Kind.PRELU:
             fixed = _prelu(fixed)
-        case Kind.ADD | Kind.CONCAT:
+        case Kind.ADD | Kind.CONCAT | Kind.EXTREME:
             fixed = _sum(fixed)
-        case Kind.MUL:
-            product = inputs[0].scale * inputs[1].scale
+        case Kind.MUL | Kind.PRODUCT:
+            product = math.prod(fixed.operand_scales)
             fixed = replace(fixed, accumulator=_lowered(product, fixed) if mode.caps_weights else product)
         case Kind.AVERAGE:
             fixed = _average(fixed)
@@ -248,11 +269,11 @@ def _prelu(fixed: FixedLayer) -> FixedLayer:
 
 
 def _sum(fixed: FixedLayer) -> FixedLayer:
-    headroom = 1 << (fixed.precision.inner - (2 if fixed.layer.kind is Kind.ADD else 1))
-    accumulator = headroom * min(source.scale for source in fixed.inputs)
+    headroom = 1 << (fixed.precision.inner - (1 if fixed.layer.kind is Kind.CONCAT else 2))
+    accumulator = headroom * min(fixed.operand_scales)
     if fixed.mode.caps_weights:
         accumulator = _lowered(accumulator, fixed)
-    multipliers = tuple(float(math.trunc(accumulator / source.scale)) for source in fixed.inputs)
+    multipliers = tuple(float(math.trunc(accumulator / scale)) for scale in fixed.operand_scales)
     return replace(fixed, accumulator=accumulator, multipliers=multipliers)
 
 

@@ -68,7 +68,7 @@ def parameter_errors(imported: Imported) -> dict[str, float]:
     for layer, fixed in imported.fixed.items():
         if layer.kind is Kind.TABLE and not layer.is_swish:  # it has a weight of 1 that it never uses
             found[layer.output] = 2.0 ** (1 - fixed.precision.inner)
-        if layer.weights is None or fixed.weights is None:
+        if layer.weights is None or fixed.weights is None or layer.has_stored_operand:
             continue
         errors = [fixed.weights.values - layer.weights]
         # A PRelu also has a weight of 1, which no grid holds.
@@ -103,10 +103,12 @@ def _inexact_layers(imported: Imported) -> dict[str, tuple[str, int]]:
             found[layer.output] = "16-bit sums exceed float32", 1
         elif layer.kind is Kind.SOFTMAX:
             found[layer.output] = _RECIPROCAL, 2 if is_seen else 4
+        elif layer.kind is Kind.NORM:
+            found[layer.output] = _RECIPROCAL, 1
         elif layer.kind is Kind.TABLE and not is_seen:
             found[layer.output] = "this release's lookup tables have not been seen", 1
         elif layer.kind is Kind.TABLE:
-            if is_wide and layer.op in ("Sigmoid", "Tanh") and not layer.is_swish:
+            if is_wide and layer.op in ("Sigmoid", "Tanh", "Gelu") and not layer.is_swish:
                 found[layer.output] = _RECIPROCAL, 1
         elif not is_wide and layer.kind is not Kind.INPUT and fixed.output.levels * 2**fixed.shift > 2**23:
             found[layer.output] = "sums may exceed 2^23", 1

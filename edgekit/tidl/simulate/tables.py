@@ -1,16 +1,20 @@
 """TIDL's activations, as the integer that each gives for every integer of its input.
 
-In 8 bits TIDL stores such a table. In 16 it computes some on the fly, and others from 256 straight pieces.
+In 8 bits TIDL stores such a table. In 16 it stores a few whole, computes some on the fly, and makes others
+from 256 straight pieces.
 """
+
+import math
 
 import numpy as np
 
-from edgekit.graph.nodes import attribute
+from edgekit.graph.nodes import attribute, parameter
 from edgekit.tensors import Array
 from edgekit.tidl.layers import Layer
 from edgekit.tidl.simulate.arithmetic import Format
 
 _LOG2_E, _LN_2 = np.float32(1.4426950409), np.float32(0.6931471806)
+_COMPUTED, _WHOLE = ("Sigmoid", "Tanh", "HardSigmoid", "HardSwish", "Gelu"), ("Exp", "Pow")
 _PIECES = 256
 # To TIDL's last digit, which decides the grid of a slope that should be exactly a power of two.
 _LEAST_SQUARES = ((0.046875715266651401, -0.023346303501945522), (-0.023346303501945515, 0.01553380350194552))
@@ -19,10 +23,11 @@ _LEAST_SQUARES = ((0.046875715266651401, -0.023346303501945522), (-0.02334630350
 def activation_table(layer: Layer, source: Format, output: Format) -> Array:
     """From the input's lowest integer to its highest."""
     x = source.integers / source.scale
-    if source.bits == 16 and not layer.is_swish and layer.op not in ("Elu", "Mish"):
+    if source.bits == 16 and layer.op in _COMPUTED and not layer.is_swish:
         return _computed(layer, x.astype(np.float32), output)
-    stored = output.saturate(_round_half_away(activate(layer, x) * output.scale))
-    return stored if source.bits == 8 else output.saturate(_in_straight_pieces(stored))
+    wanted = _round_half_away(activate(layer, x) * output.scale)
+    stored = output.saturate(np.where(abs(wanted) < 2**31, wanted, -np.inf))  # TIDL converts to int32 first
+    return stored if source.bits == 8 or layer.op in _WHOLE else output.saturate(_in_straight_pieces(stored))
 
 
 def exponential_table(source: Format) -> Array:
@@ -36,7 +41,7 @@ def exponential_table(source: Format) -> Array:
 
 def activate(layer: Layer, x: Array) -> Array:
     """The layer's function, as closely as TIDL follows it when it fills a table."""
-    with np.errstate(over="ignore"):
+    with np.errstate(all="ignore"):
         match "Swish" if layer.is_swish else layer.op:
             case "Swish":
                 return np.asarray(x / (1 + np.exp(-x)))
@@ -49,13 +54,23 @@ def activate(layer: Layer, x: Array) -> Array:
                 return np.clip(alpha * x + beta, 0, 1)
             case "HardSwish":
                 return np.asarray(x * np.clip(float(np.float32(1 / 6)) * x + 0.5, 0, 1))
+            case "Gelu":
+                return np.asarray(0.5 * x * (1 + np.vectorize(math.erf)(x * 0.70710678118)))
+            case "Exp" | "Log" | "Abs":
+                return np.asarray(getattr(np, layer.op.lower())(x))
+            case "Pow":
+                return np.asarray(x ** _as_stored(parameter(layer.node, 1).item()))
             case "Elu":
                 return np.where(x < 0, _setting(layer, "alpha", 1.0) * (np.exp(x) - 1), x)
     return np.asarray(x * np.tanh(np.logaddexp(0, x)))  # Mish
 
 
 def _setting(layer: Layer, name: str, default: float) -> float:
-    return int(np.float32(attribute(layer.node, name, default)) * 2**24) / 2**24
+    return _as_stored(attribute(layer.node, name, default))
+
+
+def _as_stored(number: float) -> float:
+    return int(np.float32(number) * 2**24) / 2**24
 
 
 def _computed(layer: Layer, x: Array, output: Format) -> Array:
@@ -68,10 +83,17 @@ def _computed(layer: Layer, x: Array, output: Format) -> Array:
         estimate = 1 / divisor
         return output.saturate(np.trunc(estimate * (2 - divisor * estimate) * scale))
     if layer.op == "Tanh":
-        grown = _exponential((2 * x).clip(-6, 6))
-        return output.saturate(np.rint((grown - 1) * (1 / (grown + 1)) * scale))
+        return output.saturate(np.rint(_tanh_of_half(2 * x) * scale))
+    if layer.op == "Gelu":
+        inner = 2 * (1 / np.sqrt(np.float32(np.pi / 2))) * (x + np.float32(0.044715) * x * x * x)
+        return output.saturate(np.rint(x * (1 + _tanh_of_half(inner)) * np.float32(0.5) * scale))
     rounding = np.rint if layer.op == "HardSwish" else _round_half_away
     return rounding(activate(layer, x).astype(np.float64) * output.scale).astype(int).astype(output.dtype)
+
+
+def _tanh_of_half(x: Array) -> Array:
+    grown = _exponential(x.clip(-6, 6))
+    return np.asarray((grown - 1) * (1 / (grown + 1)))
 
 
 def _exponential(x: Array) -> Array:

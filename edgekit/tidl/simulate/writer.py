@@ -6,6 +6,7 @@ keeps onnxruntime from fusing the layer into an integer kernel, which saturates 
 Layers in 16 bits are written in float64, but for convolutions, which onnxruntime has only in float32.
 """
 
+import math
 from dataclasses import dataclass
 from hashlib import sha1
 
@@ -13,7 +14,7 @@ import numpy as np
 from onnx import TensorProto
 
 from edgekit.graph.draft import Draft
-from edgekit.graph.nodes import attribute, attributes, resize_factors, shape_of
+from edgekit.graph.nodes import attribute, attributes, parameter, resize_factors, shape_of
 from edgekit.tensors import Array
 from edgekit.tidl.layers import Kind
 from edgekit.tidl.simulate.arithmetic import FixedLayer, Format, pool_window
@@ -94,7 +95,14 @@ class _Pen:
         return self.draft.then("Cast", value, to=TensorProto.DOUBLE) if self.is_double else value
 
     def input(self, index: int = 0) -> str:
-        return self.widened(self.fixed.layer.inputs[index])
+        layer, grid = self.fixed.layer, self.fixed.weights
+        if index == len(layer.inputs) and grid is not None:
+            integers = grid.integers.astype(f"i{self.fixed.precision.inner // 8}")
+            return self.widened(_stored(self.draft, f"{layer.output}/operand", integers, grid.scale))
+        return self.widened(layer.inputs[index])
+
+    def cast(self, value: str, to: int) -> str:
+        return self.draft.then("Cast", value, to=to)
 
     def along_channels(self, values: Array) -> Array:
         return values.reshape(-1, *[1] * (len(shape_of(self.fixed.layer.node.outputs[0])) - 2))
@@ -185,16 +193,38 @@ def _prelu(pen: _Pen) -> str:
 def _sum(pen: _Pen) -> str:
     fixed = pen.fixed
     terms = [
-        pen.times(pen.input(index), multiplier * fixed.inputs[index].scale / fixed.accumulator)
+        pen.times(pen.input(index), multiplier * fixed.operand_scales[index] / fixed.accumulator)
         for index, multiplier in enumerate(fixed.multipliers)
     ]
     return pen.rounded(pen.then(fixed.layer.op, *terms, **attributes(fixed.layer.node)))
 
 
 def _product(pen: _Pen) -> str:
-    first, second = pen.fixed.inputs
-    value = pen.then("Mul", pen.input(0), pen.input(1))
-    return pen.rounded(pen.times(value, first.scale * second.scale / pen.fixed.accumulator))
+    value = pen.then(pen.fixed.layer.op, pen.input(0), pen.input(1))
+    return pen.rounded(pen.times(value, math.prod(pen.fixed.operand_scales) / pen.fixed.accumulator))
+
+
+def _norm(pen: _Pen) -> str:
+    """Whole-number sums of each row, and then float32, in TIDL's order of operations."""
+    draft, fixed, [source] = pen.draft, pen.fixed, pen.fixed.inputs
+    width, scale = np.float32(shape_of(fixed.layer.nodes[-1].outputs[0])[-1]), np.float32(source.scale)
+    integers = draft.then("Round", draft.then("Mul", fixed.layer.inputs[0], scale))
+    exact = pen.cast(integers, TensorProto.DOUBLE)
+    total, squares = (
+        pen.reduced("ReduceSum", part, [-1]) for part in (exact, draft.then("Mul", exact, exact))
+    )
+    spread = draft.then(
+        "Sub", draft.then("Mul", squares, np.array(width, np.float64)), draft.then("Mul", total, total)
+    )
+    epsilon = parameter(fixed.layer.nodes[4], 1).item() * (scale * scale * width * width)
+    spread = draft.then("Add", pen.cast(spread, TensorProto.FLOAT), epsilon)
+    root = pen.cast(draft.then("Sqrt", pen.cast(spread, TensorProto.DOUBLE)), TensorProto.FLOAT)
+    inverse = draft.add("Div", [1.0, root], draft.fresh(f"{root}/inverse"))
+    if source.bits == 16:  # a step of Newton's method
+        error = draft.then("Mul", draft.then("Mul", draft.then("Mul", spread, -0.5), inverse), inverse)
+        inverse = draft.then("Mul", inverse, draft.then("Add", error, 1.5))
+    centred = draft.then("Sub", draft.then("Mul", integers, width), pen.cast(total, TensorProto.FLOAT))
+    return draft.then("Mul", centred, inverse)
 
 
 def _average(pen: _Pen) -> str:
@@ -230,15 +260,17 @@ def _softmax(pen: _Pen) -> str:
     draft, fixed, [source] = pen.draft, pen.fixed, pen.fixed.inputs
     x, rank = fixed.layer.inputs[0], len(shape_of(fixed.layer.node.outputs[0]))
     axis = attribute(fixed.layer.node, "axis", -1) % rank
+    width = shape_of(fixed.layer.node.outputs[0])[axis]
     below = draft.then("Mul", draft.then("Sub", pen.reduced("ReduceMax", x, [axis]), x), source.scale)
     numerators = pen.looked_up(exponential_table(source), draft.then("Add", below, 0.5))
-    reciprocal = draft.then("Reciprocal", pen.reduced("ReduceSum", numerators, [axis]))
-    powers = np.exp2(-np.arange(7, 24, dtype=np.float32)).reshape(-1, *[1] * (rank - 1 - axis))
+    total = pen.cast(pen.reduced("ReduceSum", pen.widened(numerators), [axis]), TensorProto.FLOAT)
+    reciprocal = draft.add("Div", [1.0, total], draft.fresh(f"{total}/inverse"))
+    last = source.bits + max(width - 1, 1).bit_length()  # the sum stays below 2^last
+    powers = np.exp2(-np.arange(7, last + 1, dtype=np.float32)).reshape(-1, *[1] * (rank - 1 - axis))
     reached = draft.then("Where", draft.then("Less", reciprocal, powers), 0.0, powers)
     unit = draft.then("Mul", pen.reduced("ReduceMax", reached, [axis]), 2.0**-7)
     factor = draft.then("Mul", draft.then("Floor", draft.then("Div", reciprocal, unit)), unit)
-    finest = 2.0 ** (source.bits + 13)  # of the product, for up to 32 values
-    return pen.rounded(pen.then("Mul", pen.widened(numerators), pen.widened(factor)), finest)
+    return pen.rounded(pen.then("Mul", pen.widened(numerators), pen.widened(factor)), 2.0 ** (last + 8))
 
 
 _WRITERS = {
@@ -250,7 +282,10 @@ _WRITERS = {
     Kind.CONCAT: _sum,
     Kind.AVERAGE: _average,
     Kind.INTERPOLATE: _interpolate,
+    Kind.EXTREME: _sum,
     Kind.MUL: _product,
+    Kind.PRODUCT: _product,
+    Kind.NORM: _norm,
     Kind.TABLE: _table,
     Kind.SOFTMAX: _softmax,
 }
