@@ -86,7 +86,11 @@ class CompileSettings(Table):
     shape: dict[str, tuple[int, ...]] = option({}, "Fix an input's free sizes.", "NAME=1,3,H,W")
     bits: Literal[8, 16] = option(8, "The width of the whole model.")
     max_16bit: float | None = option(
-        None, "Let this share of the work run in 16 bits, for accuracy.", "SHARE", limit=SHARE, example=0.15
+        None,
+        "Let this share of the work run in 16 bits; 0 forbids it. By default, only where int8 is poor.",
+        "SHARE",
+        limit=SHARE,
+        example=0.15,
     )
     layer_16bit: tuple[str, ...] = option((), "Give 16 bits to a layer, named by its node or output.", "NAME")
     skip_rewrite: tuple[str, ...] = option((), "Leave out a rewrite, or all of them.", "RULE|all")

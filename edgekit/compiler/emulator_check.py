@@ -18,7 +18,7 @@ from edgekit.tidl.artifacts.logs import traced_tensors
 from edgekit.tidl.artifacts.readers import Metadata
 from edgekit.tidl.layers import Kind, UserNames
 from edgekit.tidl.simulate.importer import Imported
-from edgekit.tidl.simulate.ranges import CONVERTED
+from edgekit.tidl.simulate.ranges import CONVERTED, unnumbered
 from edgekit.toolchain import Toolchain
 
 # The Arm's nodes run in two builds of onnxruntime, whose last bits differ.
@@ -193,6 +193,8 @@ class Emulation:
         network, logs, matched = self.imported.network, self.bundle.path / LOGS, {}
         for boundary in self.metadata.subgraphs:
             traces = traced_tensors(files, logs, boundary.name, is_alone=len(self.metadata.subgraphs) == 1)
+            for name in sorted(traces, key=len):
+                traces.setdefault(unnumbered(name), traces[name])
             made = {name.removesuffix(CONVERTED) for name in traces} - set(boundary.inputs)
             # Each subgraph converts its inputs itself, so a conversion goes with the layers that read it.
             converted = {

@@ -283,7 +283,9 @@ def softmax(s: Sketch, x: ir.Value) -> ir.Value:
 
 @layer
 def transpose(s: Sketch, x: ir.Value) -> ir.Value:
-    return s.add("Transpose", x, perm=s.pick([0, 2, 3, 1], [0, 3, 1, 2], [0, 1, 3, 2], [0, 2, 1, 3]))
+    return s.add(
+        "Transpose", x, perm=s.pick([0, 2, 3, 1], [0, 3, 1, 2], [0, 1, 3, 2], [0, 2, 1, 3], [0, 3, 2, 1])
+    )
 
 
 @layer

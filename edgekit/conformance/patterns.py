@@ -67,7 +67,7 @@ def gelu(s: Sketch, x: ir.Value) -> ir.Value:
 
 @pattern
 def attention(s: Sketch, x: ir.Value) -> ir.Value:
-    tokens = _tokens(s, s.add("MaxPool", x, kernel_shape=[2, 2], strides=[2, 2]))
+    tokens = _tokens(s, s.add("MaxPool", x, kernel_shape=[1, 1], strides=[2, 2]))
     count, heads = shape_of(tokens)[1], s.pick(1, 2)
     packed = s.add("Reshape", _linear(s, tokens, 3 * heads * 4), [1, count, 3, heads, 4])
     packed = s.add("Transpose", packed, perm=[2, 0, 3, 1, 4])

@@ -19,7 +19,7 @@ from edgekit.graph.nodes import (
 from edgekit.rewrite.site import Declined, Site
 from edgekit.tensors import Array
 from edgekit.tidl.offload.fusion import fusion_of
-from edgekit.tidl.offload.hazards import hazard, is_wide_softmax
+from edgekit.tidl.offload.hazards import is_wide_softmax, moves_nothing
 
 
 def dead_branch(site: Site) -> ir.Value | None:
@@ -141,5 +141,5 @@ def softmax_on_last_axis(site: Site) -> ir.Value | None:
 
 
 def as_reshape(site: Site) -> ir.Value | None:
-    applies = hazard(site.node) if op_of(site.node) == "Transpose" else site.is_stuck
+    applies = moves_nothing(site.node) if op_of(site.node) == "Transpose" else site.is_stuck
     return site.reshaped(site.x, site.result_shape) if applies else None

@@ -23,6 +23,7 @@ from edgekit.graph.nodes import (
 from edgekit.rewrite import slices
 from edgekit.rewrite.site import Declined, Replacement, Site
 from edgekit.rewrite.views import Framing, View
+from edgekit.tidl.offload.hazards import hazard
 
 POINTWISE = (
     *("Add", "Sub", "Mul", "Div", "Sum", "Max", "Min", "Pow", "Neg", "Abs", "Exp", "Log", "Sqrt"),
@@ -65,6 +66,8 @@ def one_transpose(site: Site) -> ir.Value | None:
     while data(chain[-1]) is not view.source and (node := data(chain[-1]).producer()) is not None:
         chain.append(node)
     ops = list(map(op_of, chain))
+    if view.moves and any(op_of(node) == "Transpose" and hazard(node) for node in chain):
+        return view.write(site)
     is_repeated = any(RESHAPES.issuperset(pair) for pair in pairwise(ops))
     is_shorter = is_repeated or ops.count("Transpose") > view.moves
     return view.write(site) if is_shorter and (site.is_before_work or ops.count("Transpose") > 1) else None

@@ -12,6 +12,7 @@ import onnx_ir as ir
 from edgekit.graph.nodes import RESHAPES, attribute, data, is_image, is_static, op_of, shape_of
 from edgekit.rewrite.site import Site
 from edgekit.tensors import Array
+from edgekit.tidl.offload.hazards import MIRRORED
 
 Shape = tuple[int, ...]
 _MOST_AXES = 6
@@ -128,7 +129,7 @@ class View:
         moved, short = [long[place] for place in self.order], sorted({0, 1, 2, 3} - set(long))
         if len(self.shape) == 4 and [size for size in self.shape if size > 1] == [shape[k] for k in moved]:
             order = [(moved if size > 1 else short).pop(0) for size in self.shape]
-            return order if order[0] == 0 else None
+            return short + moved if order[0] or (order == MIRRORED and len(long) < 3) else order
         return short + moved
 
     def _transposed(self, order: Sequence[int]) -> "View | None":

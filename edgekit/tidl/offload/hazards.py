@@ -18,6 +18,7 @@ from edgekit.graph.nodes import (
 )
 
 _WIDEST_SOFTMAX = 32  # an even spread then still has 8 of the 256 steps
+MIRRORED = [0, 3, 2, 1]
 _IDLE = "changes nothing, so TIDL would drop it and rename its input"
 _TO_THE_END = 2**63 - 1
 
@@ -93,10 +94,17 @@ def _max_pool(node: ir.Node) -> str | None:
     return None if pads in sound else f"pads = {pads}, which TIDL would misplace"
 
 
+def moves_nothing(transpose: ir.Node) -> bool:
+    shape = shape_of(data(transpose))
+    order = [axis for axis in attribute(transpose, "perm", range(len(shape))[::-1]) if shape[axis] > 1]
+    return order == sorted(order)
+
+
 def _transpose(node: ir.Node) -> str | None:
-    shape = shape_of(data(node))
-    order = [axis for axis in attribute(node, "perm", range(len(shape))[::-1]) if shape[axis] > 1]
-    return "moves no value, so TIDL would take it for a Reshape" if order == sorted(order) else None
+    if moves_nothing(node):
+        return "moves no value, so TIDL would take it for a Reshape"
+    is_misread = attribute(node, "perm") == MIRRORED and 1 in shape_of(data(node))[1:]
+    return f"perm = {MIRRORED} with an axis of size 1, which TIDL would misplace" if is_misread else None
 
 
 def _flatten(node: ir.Node) -> str | None:

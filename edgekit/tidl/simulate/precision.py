@@ -50,10 +50,13 @@ def spread(network: Network, outputs: Collection[str], weights: Collection[str])
 
 
 def _misreads_8_bits(layer: Layer) -> bool:
-    """In 16 bits, a sum misreads unsigned 8-bit terms, and a multiplier per channel cuts its bias short."""
+    """In 16 bits, a sum misreads unsigned 8-bit terms, and a multiplier per channel cuts its bias short.
+
+    A stored operand gets 16 bits only beside an input that has them.
+    """
     if layer.op in ("Conv", "BatchNormalization") and layer.weights is not None:
         return layer.weights.size == len(layer.weights)
-    return layer.kind is Kind.ADD
+    return layer.kind is Kind.ADD or layer.has_stored_operand
 
 
 def _may_be_renamed(network: Network, layer: Layer) -> bool:

@@ -5,6 +5,7 @@ the file itself, and edgekit fills in the ranges.
 """
 
 import json
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -39,6 +40,11 @@ def range_name(layer: Layer) -> str:
     if layer.kind is not Kind.INPUT:
         return layer.output
     return (layer.output if layer.nodes else layer.inputs[0]) + CONVERTED
+
+
+def unnumbered(name: str) -> str:
+    """Where TIDL puts layers of its own after one, as around Softmax, it numbers that one's name."""
+    return re.sub(rf"({CONVERTED})?(__\d+)+$", "", name)
 
 
 def extremes_for(limit: float, *, signed: bool) -> Extremes:
@@ -89,6 +95,7 @@ def pinned(entries: list[Entry], ranges: Ranges) -> str:
     lines = [f"num_layers: {len(entries)}"]
     for entry in entries:
         name = entry.name if entry.kind == _CONVERSION else entry.name.removesuffix(CONVERTED)
+        name = name if name in ranges else unnumbered(name)
         quoted = json.dumps(entry.name, ensure_ascii=False)
         low, high = ranges.get(name, entry.extremes)
         if entry.kind == _SLICE and name in ranges:  # a layer that only slices read is clipped to theirs
