@@ -133,8 +133,7 @@ def equalise_model(
     # The newest release sees SiLU as one layer, which is how it is best measured.
     network = lower(model, plan_offload(model, sdk, denied), SDKS[-1])
     profiles = profile(network, statistics.collect(network, frames))
-    if not wide.whole_model:
-        insert_gates(network, choose_gates(network, profiles))
+    insert_gates(network, choose_gates(network, profiles))
     untie_sums(network, profiles)
     arrange.add_pins(lowered(), sdk)
     align_branches(model, sdk, denied)
@@ -144,8 +143,8 @@ def equalise_model(
     rescale(network, scales)
     profiles = {name: found.rescaled(scales[name]) for name, found in profiles.items() if name in scales}
     network = lowered()
-    if gated := arrange.gate_gelus(network, wide.precisions(network, widening)):
-        network, widening = lowered(), widening + Widening(() if wide.whole_model else gated)
+    gated = arrange.gate_wide_tables(network, wide.precisions(network, widening))
+    network, widening = lowered(), widening + Widening(() if wide.whole_model else gated)
     for earlier in arranged:
         scales = {name: values * earlier.get(name, 1) for name, values in scales.items()}
     changed = {

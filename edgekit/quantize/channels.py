@@ -12,6 +12,7 @@ from edgekit.graph.nodes import RESHAPES, attribute, slices_of
 from edgekit.tensors import Array
 from edgekit.tidl.layers import Kind, Layer, Network
 
+SIGMOID_FLAT = 8  # in 8 bits
 _IN_TRUE_UNITS = (Kind.ARM, Kind.TABLE, Kind.SOFTMAX, Kind.INDEX, Kind.NORM, Kind.PRODUCT)
 
 
@@ -34,6 +35,13 @@ def by_channel(values: Array) -> Array:
 def has_weights(layer: Layer) -> bool:
     """Whether the layer has stored parameters that can absorb a scale."""
     return layer.kind is Kind.CONV or (layer.op == "BatchNormalization" and layer.kind is Kind.SCALE)
+
+
+def is_gate(network: Network, layer: Layer) -> bool:
+    """A multiplier that only a Sigmoid reads, pinned where that has gone flat."""
+    readers = [reader.op for reader in network.consumers[layer.output]]
+    is_flat = layer.bounds[0] <= -SIGMOID_FLAT and layer.pin is not None
+    return layer.kind is Kind.SCALE and is_flat and readers == ["Sigmoid"]
 
 
 def channel_sources(network: Network, layer: Layer) -> list[Array] | None:
@@ -65,6 +73,7 @@ def joins_channels(network: Network, layer: Layer) -> bool:
 class Ties:
     variables: dict[str, Array]  # per tensor: the index of each channel's scale
     held: Array  # per scale: the value that it must have, or NaN
+    least: Array  # per scale: below this, a fixed Clip would cut into the channel
 
     def hold(self, tensor: str, values: Array | float, channels: Array | slice = slice(None)) -> bool:
         """Fix some channels' scales, unless that contradicts an earlier hold."""
@@ -130,7 +139,8 @@ def tie_channels(network: Network, gated: Collection[Layer] = ()) -> Ties:
         else:
             unions.join(out[:1], np.concatenate([out, ids[layer.inputs[0]]]))
     labels = unions.labels()
-    ties = Ties({name: labels[indices] for name, indices in ids.items()}, np.full(labels.max() + 1, np.nan))
+    variables, count = {name: labels[indices] for name, indices in ids.items()}, labels.max() + 1
+    ties = Ties(variables, np.full(count, np.nan), np.zeros(count))
     for name in held:
         ties.held[ties.variables[name]] = 1.0
     return ties

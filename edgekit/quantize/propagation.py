@@ -10,6 +10,7 @@ import numpy as np
 from edgekit.graph.draft import Draft, pruned
 from edgekit.graph.nodes import name_of, op_of
 from edgekit.graph.session import Session, mapper_for
+from edgekit.quantize.channels import is_gate
 from edgekit.tensors import Array, Feed, TensorSpec
 from edgekit.tidl.layers import UNBOUNDED, Kind, Layer, Network
 from edgekit.tidl.simulate.arithmetic import Extremes, FixedLayer, Format, Mode, Precision, fix, is_calibrated
@@ -34,7 +35,7 @@ class FloatLayer:
     """A layer in float. The merged Relu or Clip is a step of its own, since fitting aims before it."""
 
     def __init__(self, network: Network, layer: Layer) -> None:
-        self._bounds, self._kernel = layer.bounds, None
+        self._bounds, self._kernel = UNBOUNDED if is_gate(network, layer) else layer.bounds, None
         merged = layer.kind is not Kind.ARM
         nodes = [node for node in layer.nodes if not (merged and op_of(node) in ("Relu", "Clip"))]
         if nodes:

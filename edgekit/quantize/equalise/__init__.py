@@ -16,6 +16,7 @@ from edgekit.tidl.simulate.arithmetic import is_calibrated, power_above
 from edgekit.tidl.simulate.ranges import takes_ranges
 
 _STEPS, _FURTHEST = 120, 9.0  # of Adam; and the largest |log s|
+_CLIP_ROOM = 1.5  # over the highest value seen
 _OFFSETS = np.arange(-8, 8) / 16  # octaves
 # The room that a grid should have, relative to the largest weight and bias.
 _WEIGHT_ROOM, _BIAS_ROOM = 0.8, 0.9
@@ -23,16 +24,22 @@ _INPUT_ROOM, _CALIBRATED_ROOM = 1.05, 1.3  # and relative to the largest frame
 
 
 def ties_of(network: Network, profiles: Mapping[str, Profile], gated: Collection[Layer] = ()) -> Ties:
-    """A channel that comes near its Clip, such as Relu6, keeps its scale: the Clip must stay where it is."""
+    """A Clip such as Relu6 stays where it is, so no channel may be scaled past it.
+
+    One that comes near it keeps its scale, and so does the highest, which fixes the step for all.
+    """
     ties = tie_channels(network, gated)
     for layer in network.layers:
-        if layer.pin is not None and layer.output in profiles:
-            ties.hold(layer.output, 1.0, profiles[layer.output].peaks.max(0) >= layer.pin * 0.75)
+        if layer.pin is not None and (profile := profiles.get(layer.output)):
+            needed = _CLIP_ROOM * np.maximum(profile.peaks.max(0), profile.reach) / layer.pin
+            ties.hold(layer.output, 1.0, needed >= min(needed.max(), 1))
+            np.maximum.at(ties.least, ties.variables[layer.output], needed.clip(max=1))
     return ties
 
 
 def minimise(noise: NoiseModel, ties: Ties, start: Array | None = None, steps: int = _STEPS) -> Array:
     """The logs of the scales, by Adam."""
+    lowest = np.log(ties.least.clip(np.exp(-_FURTHEST)))
     logs, is_free = np.zeros(noise.count) if start is None else start.copy(), np.isnan(ties.held)
     mean, square = np.zeros(noise.count), np.zeros(noise.count)
     for step in range(1, steps + 1 if is_free.any() else 0):
@@ -41,7 +48,7 @@ def minimise(noise: NoiseModel, ties: Ties, start: Array | None = None, steps: i
         mean += 0.3 * (gradient - mean)
         square += 0.1 * (gradient**2 - square)
         direction = mean / (1 - 0.7**step) / (np.sqrt(square / (1 - 0.9**step)) + 1e-10)
-        logs = (logs - 0.25 * (1 - step / (steps + 1)) * direction).clip(-_FURTHEST, _FURTHEST)
+        logs = (logs - 0.25 * (1 - step / (steps + 1)) * direction).clip(lowest, _FURTHEST)
     return logs
 
 

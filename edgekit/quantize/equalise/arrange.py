@@ -9,8 +9,8 @@ import onnx_ir as ir
 
 from edgekit.graph.editor import Editor
 from edgekit.graph.folding import batch_norm
-from edgekit.graph.nodes import data, op_of, variables
-from edgekit.quantize.channels import channel_count, tie_channels
+from edgekit.graph.nodes import data, name_of, op_of, variables
+from edgekit.quantize.channels import channel_count, is_gate, tie_channels
 from edgekit.quantize.handoff import rescale, store
 from edgekit.targets import Sdk
 from edgekit.tensors import Array
@@ -21,6 +21,7 @@ from edgekit.tidl.simulate.arithmetic import power_above
 
 Lower = Callable[[], Network]
 Scales = dict[str, Array]
+_WIDE_FLAT = 16
 _GELU_FADES = (-3.4, -2.7)
 
 
@@ -88,18 +89,41 @@ def add_pins(network: Network, sdk: Sdk) -> None:
     editor.sweep()
 
 
-def gate_gelus(network: Network, wide: Collection[Layer]) -> tuple[str, ...]:
+def gate_wide_tables(network: Network, wide: Collection[Layer]) -> tuple[str, ...]:
+    """Returns the tensors that have to be wide for it."""
+    return (*_gate_silus(network, wide), *_gate_gelus(network, wide))
+
+
+def _gate_silus(network: Network, wide: Collection[Layer]) -> list[str]:
+    """In 16 bits TIDL's SiLU is 256 straight pieces over the whole range, and one of them spans its bend."""
+    editor, names = Editor(network.model), []
+    for layer in (layer for layer in wide if is_gate(network, layer)):  # at -8 it is not yet 0 in 16 bits
+        store(editor, replace(layer, bounds=(-_WIDE_FLAT, _WIDE_FLAT)))
+    for layer in (layer for layer in wide if layer.is_swish):
+        x, ones = data(layer.node), np.ones(channel_count(network, layer.output))
+        bounded = batch_norm(editor.at(layer.node), x, ones, 0 * ones, (-_WIDE_FLAT, _WIDE_FLAT))
+        layer.node.replace_input_with(0, bounded)
+        editor.extend(layer.nodes[-1].outputs[0], partial(_with_open_pin, editor))
+        names += [name_of(bounded), layer.output]
+    editor.sweep()
+    return names
+
+
+def _with_open_pin(editor: Editor, value: ir.Value) -> ir.Value:
+    return editor.add("Clip", value, *(np.array(edge, np.float32) for edge in UNBOUNDED))
+
+
+def _gate_gelus(network: Network, wide: Collection[Layer]) -> tuple[str, ...]:
     """In 16 bits TIDL's Gelu is x / 400 far below 0, which outweighs a sparse layer's true results.
 
-    A gate takes that away, and leaves an error of 0.001. Returns the gated tensors, which must be as wide.
+    A gate takes that away, and leaves an error of 0.001.
     """
     editor, gelus = Editor(network.model), [layer for layer in wide if layer.op == GELU]
     shut, fully_open = _GELU_FADES
     ramp = {"alpha": 1 / (fully_open - shut), "beta": shut / (shut - fully_open)}
 
     def gated(x: ir.Value, gelu: ir.Value) -> ir.Value:
-        product = editor.add("Mul", gelu, editor.add("HardSigmoid", x, **ramp))
-        return editor.add("Clip", product, *(np.array(edge, np.float32) for edge in UNBOUNDED))
+        return _with_open_pin(editor, editor.add("Mul", gelu, editor.add("HardSigmoid", x, **ramp)))
 
     for layer in gelus:
         editor.extend(layer.nodes[-1].outputs[0], partial(gated, data(layer.node)))

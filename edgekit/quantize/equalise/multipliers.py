@@ -15,7 +15,7 @@ import numpy as np
 from edgekit.graph.editor import Editor
 from edgekit.graph.folding import batch_norm
 from edgekit.graph.nodes import data, name_of
-from edgekit.quantize.channels import Ties, channel_count, tie_channels
+from edgekit.quantize.channels import SIGMOID_FLAT, Ties, channel_count, tie_channels
 from edgekit.quantize.equalise import minimise, ties_of
 from edgekit.quantize.noise import NoiseModel
 from edgekit.quantize.sensitivity import Profile
@@ -73,7 +73,7 @@ def insert_gates(network: Network, layers: list[Layer]) -> None:
     editor = Editor(network.model)
     for layer in layers:
         x, ones = data(layer.node), np.ones(channel_count(network, layer.output))
-        flat = 8 if layer.is_swish else 4
+        flat = SIGMOID_FLAT if layer.is_swish else 4
         scaled = batch_norm(editor.at(layer.node), x, ones, 0 * ones, (-flat, flat))
         if layer.is_swish:
             layer.node.replace_input_with(0, scaled)

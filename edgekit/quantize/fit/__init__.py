@@ -28,6 +28,8 @@ from edgekit.tidl.simulate.arithmetic import (
 from edgekit.tidl.simulate.precision import NARROW, WIDE
 from edgekit.tidl.simulate.ranges import extremes_for, range_name
 
+_WIDE_ROOM = 8  # 16 bits can afford room for much more than was seen
+
 
 @dataclass(frozen=True)
 class Loss:
@@ -142,6 +144,4 @@ class Fitter:
         frames = self._flow.reference[layer.output][: self._fitted]
         profile = self._profiles.get(self._network.origin(layer.output)) or plain_profile(frames)
         top, error = choose_pin(frames, profile, levels)
-        return top * (
-            2 if precision.output > 8 else 1
-        ), error  # 16 bits can afford room for more than was seen
+        return top * (_WIDE_ROOM if precision.output > 8 else 1), error

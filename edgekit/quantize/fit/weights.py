@@ -16,7 +16,7 @@ from edgekit.quantize.propagation import PerFrame, Propagation
 from edgekit.quantize.statistics import patches, positions
 from edgekit.tensors import Array
 from edgekit.tidl.layers import Kind, Layer
-from edgekit.tidl.simulate.arithmetic import Precision, natural_scale
+from edgekit.tidl.simulate.arithmetic import Precision, natural_scale, pool_fraction, pool_window
 
 _SAMPLES_PER_INPUT, _FEWEST_SAMPLES, _MOST_SAMPLES = 16, 8192, 12288
 _WORTH_A_LAYER = 0.5  # a layer that makes room for a bias must halve the error
@@ -44,16 +44,27 @@ class WeightFitter:
 
     def fit(self, layer: Layer, goal: Goal) -> tuple[Layer, float]:
         """The layer with parameters on TIDL's grids, and the noise that their rounding adds."""
-        solution = self._solve(layer, goal)
+        gain = self._pooling_gain(layer.inputs[0])
+        solution = self._solve(layer, goal, gain)
         if solution.missing_bits and len(self._network.shape(layer.output)) in (2, 4):
             divider = self._divider(layer, solution.missing_bits)
             coarser = replace(layer, inputs=divider.outputs)
-            other = self._solve(coarser, goal, _DIVIDER_GAIN)
+            other = self._solve(coarser, goal, gain * _DIVIDER_GAIN)
             if other.error < _WORTH_A_LAYER * solution.error:
                 self._insert(divider)
                 layer, solution = coarser, other
         matrix = solution.weights.reshape(matrix_of(layer).shape)
         return with_matrix(layer, matrix, solution.bias), solution.rounding_error
+
+    def _pooling_gain(self, tensor: str) -> float:
+        """A pool's multiplier is up to 12% off. A fit on a sample for each frame would hardly mend that."""
+        gain, layer = 1.0, self._network.producers[tensor]
+        while layer.kind in (Kind.AVERAGE, Kind.MOVE, Kind.INTERPOLATE):
+            if layer.kind is Kind.AVERAGE:
+                multiplier, unit = pool_fraction(layer, self._flow.formats[layer.output].bits)
+                gain *= pool_window(layer) * multiplier / unit
+            layer = self._network.producers[layer.inputs[0]]
+        return gain
 
     def _chosen(self, layer: Layer, frame: int) -> Array:
         _, _, inputs, taps = matrix_of(layer).shape

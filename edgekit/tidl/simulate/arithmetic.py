@@ -281,12 +281,16 @@ def pool_window(layer: Layer) -> int:
     return math.prod(attribute(layer.node, "kernel_shape") or shape_of(data(layer.node))[2:])
 
 
+def pool_fraction(layer: Layer, bits: int) -> tuple[int, int]:
+    """What an average pool multiplies its sum by, as a numerator and a denominator."""
+    window = pool_window(layer)
+    if layer.op == "GlobalAveragePool":
+        return int(4096 / window + 0.5), 4096
+    is_coarse = window in (4, 9) and attribute(layer.node, "strides") == [2, 2] and bits == 8
+    unit = 256 if is_coarse else 4096
+    return unit // window, unit
+
+
 def _average(fixed: FixedLayer) -> FixedLayer:
-    node, window = fixed.layer.node, pool_window(fixed.layer)
-    if fixed.layer.op == "GlobalAveragePool":
-        unit, multiplier = 4096, int(4096 / window + 0.5)
-    else:
-        is_coarse = window in (4, 9) and attribute(node, "strides") == [2, 2] and fixed.precision.inner == 8
-        unit = 256 if is_coarse else 4096
-        multiplier = unit // window
+    multiplier, unit = pool_fraction(fixed.layer, fixed.precision.inner)
     return replace(fixed, accumulator=fixed.inputs[0].scale * unit, multipliers=(float(multiplier),))
