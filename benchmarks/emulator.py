@@ -27,7 +27,9 @@ def _calibration(**switches: int) -> dict[str, object]:
 
 _BIASES = {"bias_calibration": 1, "calibration_iterations": 5}
 SETTINGS: dict[str, dict[str, object]] = {
+    "edgekit int8": {"max_16bit": 0},
     "edgekit": {},
+    "edgekit 16 bits": {"bits": 16},
     "tidl defaults": {"method": "tidl"},
     "tidl simple": {"method": "tidl", "tidl_options": {"accuracy_level": 0}},
     "tidl extremes": {"method": "tidl", "tidl_options": {"accuracy_level": 2}},

@@ -60,8 +60,7 @@ def invocation(case: Case, setting: str, frames: Path, folder: Path) -> tuple[li
     recipe = [f"{key} = {json.dumps(value)}" for key, value in asdict(case.preprocess).items()]
     (folder / "edgekit.toml").write_text("\n".join(["[preprocess]", *recipe]))
     flags = ["--calib", frames / "calib", "-o", folder / "bundle", "--toolchain", "none"]
-    if setting != "edgekit int8":
-        flags += ["--max-16bit", case.max_16bit]
+    flags += ["--max-16bit", 0 if setting == "edgekit int8" else case.max_16bit]
     return ["-m", "edgekit", "compile", case.model, *flags], folder / "bundle" / "sim.onnx"
 
 

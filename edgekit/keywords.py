@@ -78,6 +78,7 @@ class CompileKeywords(TypedDict, total=False):
     shape: Mapping[str, Sequence[int] | int] | None
     bits: Literal[8, 16] | None
     max_16bit: float | None
+    min_sqnr: float | None
     layer_16bit: Sequence[str] | str | None
     skip_rewrite: Sequence[str] | str | None
     approximate: Sequence[str] | str | None

@@ -92,6 +92,13 @@ class CompileSettings(Table):
         limit=SHARE,
         example=0.15,
     )
+    min_sqnr: float | None = option(
+        None,
+        "Widen as few layers as bring every output to this SQNR, or fail.",
+        "DB",
+        limit=POSITIVE,
+        example=25,
+    )
     layer_16bit: tuple[str, ...] = option((), "Give 16 bits to a layer, named by its node or output.", "NAME")
     skip_rewrite: tuple[str, ...] = option((), "Leave out a rewrite, or all of them.", "RULE|all")
     approximate: tuple[str, ...] = option((), "Allow an inexact rewrite, and show its error.", "RULE")

@@ -22,6 +22,7 @@ import numpy as np
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from edgekit import bundle, compiler, quantize
+from edgekit.compiler import stages
 from edgekit.compiler.emulator_check import Emulation
 from edgekit.compiler.preparation import NothingOffloaded
 from edgekit.conformance import trial
@@ -32,7 +33,7 @@ from edgekit.targets import find_sdk
 from edgekit.tidl.artifacts.readers import METADATA, read_metadata
 from edgekit.tidl.layers import Kind
 from edgekit.toolchain import find_toolchain
-from tests.support.records import RECORDS, digest, seeded_frame
+from tests.support.records import RECORDS, digest, read_records, seeded_frame
 
 LARGEST = 24_000  # bytes of a record, compressed
 CALIBRATED = 8  # every so many seeds, TIDL calibrates the ranges as old releases must
@@ -41,7 +42,7 @@ CALIBRATED = 8  # every so many seeds, TIDL calibrates the ranges as old release
 def record(seed, tools, sdk, folder):
     """The record's files by name. None if the case is left out."""
     with (
-        mock.patch.object(compiler, "import_model", wraps=compiler.import_model) as importing,
+        mock.patch.object(stages, "import_model", wraps=stages.import_model) as importing,
         mock.patch.object(compiler, "confirm", wraps=compiler.confirm) as confirming,
         mock.patch.object(quantize, "takes_ranges", return_value=bool(seed % CALIBRATED)),
     ):
@@ -53,7 +54,7 @@ def record(seed, tools, sdk, folder):
         print(f"Seed {seed} is left out, as it disagrees under TIDL's calibration: {failure.message}")
         return None
     _, options, calibration, _, ranges = importing.call_args.args
-    imported, made = confirming.call_args.args[3], bundle.Bundle.open(folder / "bundle")
+    imported, made = confirming.call_args.args[4].imported, bundle.Bundle.open(folder / "bundle")
     manifest, network = made.manifest, imported.network
     frame = seeded_frame(seed, [network.tensors[name] for name in network.inputs])
     outputs, traces = emulate(made, tools, imported, frame)
@@ -98,24 +99,26 @@ def main():
     for name in ("tools", "python", "release"):
         parser.add_argument(name)
     parser.add_argument("--count", type=int, default=300)
+    parser.add_argument("--first", type=int, default=0, help="the first seed; records below it are kept")
     arguments = parser.parse_args()
     sdk, left = find_sdk(arguments.release), arguments.count
-    with (
-        find_toolchain(arguments.tools, arguments.python, sdk) as tools,
-        tarfile.open(RECORDS / f"{sdk.tools_tag}.tar.xz", "w:xz") as archive,
-        quietly(),
-    ):
-        seeds = itertools.count()
+    path = RECORDS / f"{sdk.tools_tag}.tar.xz"
+    earlier = read_records(path) if path.exists() else {}
+    records = {seed: files for seed, files in earlier.items() if seed < arguments.first}
+    with find_toolchain(arguments.tools, arguments.python, sdk) as tools, quietly():
+        seeds = itertools.count(arguments.first)
         while left:
             seed = next(seeds)
             with tempfile.TemporaryDirectory() as scratch, suppress(NothingOffloaded):
                 files = record(seed, tools, sdk, Path(scratch))
                 if files and len(lzma.compress(b"".join(files.values()))) <= LARGEST:
-                    left -= 1
-                    for name, content in files.items():
-                        member = tarfile.TarInfo(f"{seed}/{name}")
-                        member.size = len(content)
-                        archive.addfile(member, io.BytesIO(content))
+                    left, records[seed] = left - 1, files
+    with tarfile.open(path, "w:xz") as archive:
+        for seed, files in records.items():
+            for name, content in files.items():
+                member = tarfile.TarInfo(f"{seed}/{name}")
+                member.size = len(content)
+                archive.addfile(member, io.BytesIO(content))
 
 
 if __name__ == "__main__":

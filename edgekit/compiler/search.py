@@ -10,10 +10,12 @@ from edgekit import bundle
 from edgekit.compiler import stages
 from edgekit.compiler.preparation import Prepared, UserModel
 from edgekit.progress import stage
+from edgekit.quantize.precision import WideRequest
 from edgekit.tidl.layers import STEEP, Kind
 
 _GOOD_DB, _USABLE_DB, _RUINED_DB = 25.0, 20.0, 6.0
-_WORTH_DB = 1.0
+_WORTH_DB = _MARGIN_DB = 1.0
+_MOST_CORRECTION = 4
 _USUAL_SHARE = 0.25
 _WRITTEN = (bundle.MODEL, bundle.SIM, bundle.SCALES)
 
@@ -44,38 +46,68 @@ def choose_widths(
 ) -> tuple[Attempt, tuple[str, ...]]:
     """The attempt whose files are in the job's folder, and a note on what 16 bits bought."""
 
-    def attempt(budget: float | None) -> Attempt:
+    def attempt(wide: WideRequest) -> Attempt:
         own = replace(prepared, model=prepared.model.clone(), denied=dict(prepared.denied))
-        with stage(f"Quantizing, with up to {budget:.0%} in 16 bits" if budget else "Quantizing"):
-            handed = stages.quantize_graph(job, source, own, calibration, replace(job.wide, budget=budget))
+        with stage("Quantizing, with 16 bits" if wide.budget or wide.whole_model else "Quantizing"):
+            handed = stages.quantize_graph(job, source, own, calibration, wide)
         with stage("Predicting the chip"):
             return Attempt(own, handed, stages.predict(job, source.meta, handed, calibration))
 
-    first = best = attempt(job.wide.budget)
-    if not job.may_widen:
-        return best, ()
-    for budget in _budgets(first):
-        if best.sqnr_db >= (_GOOD_DB if budget <= _USUAL_SHARE else _USABLE_DB):
-            break
+    target = job.recipe.compile.min_sqnr
+    searches = target is not None and job.recipe.compile.method == "static" and not job.wide.whole_model
+    tried = [best := attempt(replace(job.wide, budget=None) if searches else job.wide)]
+    if searches and target is not None:
+        requests = _towards(target, job.wide, tried)
+    else:
+        requests = _by_default(job.wide, tried) if job.may_widen else iter(())
+    for wide in requests:
         with tempfile.TemporaryDirectory(dir=job.folder) as aside:
             _move(job.folder, Path(aside))
-            if (wider := attempt(budget)).sqnr_db >= best.sqnr_db + _WORTH_DB:
-                best = wider
+            tried.append(attempt(wide))
+            if _is_better(tried[-1], best, target):
+                best = tried[-1]
             else:
                 _move(Path(aside), job.folder)
-    if best is first:
+    if best is tried[0]:
         return best, ()
     return best, (
         f"{best.share:.1%} of the work runs in 16 bits, which is slower. That takes the worst output from "
-        f"{first.sqnr_db:.1f} to {best.sqnr_db:.1f} dB in simulation. --max-16bit 0 forbids it.",
+        f"{tried[0].sqnr_db:.1f} to {best.sqnr_db:.1f} dB in simulation. --max-16bit 0 forbids it.",
     )
 
 
-def _budgets(first: Attempt) -> Iterator[float]:
-    if not (first.is_delicate and first.sqnr_db < _RUINED_DB):
-        yield _USUAL_SHARE
-    if first.is_delicate:
-        yield 1.0
+def _is_better(new: Attempt, old: Attempt, target: float | None) -> bool:
+    if target is None:
+        return new.sqnr_db >= old.sqnr_db + _WORTH_DB
+    if min(new.sqnr_db, old.sqnr_db) >= target:
+        return new.share < old.share
+    return new.sqnr_db > old.sqnr_db
+
+
+def _by_default(wide: WideRequest, tried: list[Attempt]) -> Iterator[WideRequest]:
+    """`tried` grows by an attempt for each request."""
+    first = tried[0]
+    is_hopeless = first.is_delicate and first.sqnr_db < _RUINED_DB
+    if first.sqnr_db < _GOOD_DB and first.share < _USUAL_SHARE and not is_hopeless:
+        yield replace(wide, budget=_USUAL_SHARE)
+    if first.is_delicate and max(each.sqnr_db for each in tried) < _USABLE_DB:
+        yield replace(wide, budget=1.0)
+
+
+def _towards(target: float, wide: WideRequest, tried: list[Attempt]) -> Iterator[WideRequest]:
+    """The model of the noise says what to widen for a gain, and each measurement corrects that gain."""
+    start, budget = tried[0].sqnr_db, 1.0 if wide.budget is None else wide.budget
+    if start >= target or not budget:
+        return
+    wanted = target + _MARGIN_DB - start
+    yield replace(wide, budget=budget, gain_db=wanted)
+    if not target <= tried[-1].sqnr_db <= target + 2 * _MARGIN_DB:
+        achieved = max(tried[-1].sqnr_db - start, wanted / _MOST_CORRECTION)
+        yield replace(
+            wide, budget=budget, gain_db=wanted * wanted / achieved + _MARGIN_DB * (achieved < wanted)
+        )
+    if max(each.sqnr_db for each in tried) < target:  # only a model that is wide throughout has wide inputs
+        yield WideRequest(whole_model=True) if budget == 1 else replace(wide, budget=budget)
 
 
 def _move(source: Path, target: Path) -> None:

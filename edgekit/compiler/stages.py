@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx_ir as ir
+from threadpoolctl import threadpool_limits
 
 from edgekit import bundle
 from edgekit.bundle import CHECK_FRAMES, CHECK_RESULTS, Bundle, Check, Manifest
@@ -77,7 +78,7 @@ class Job:
     @property
     def may_widen(self) -> bool:
         """By itself, where the user has left the widths open."""
-        is_open = self.wide.budget is None and not (self.wide.whole_model or self.wide.layers)
+        is_open = self.wide.budget is None and not self.wide.whole_model
         return is_open and self.recipe.compile.method == "static"
 
 
@@ -141,10 +142,12 @@ def quantize_graph(
 ) -> Handed:
     """Changes `prepared.model`, and writes it."""
     settings, sdk, model = job.recipe.compile, job.sdk, prepared.model
-    manifest = _manifest(job, source, prepared, calibration)
+    manifest = replace(_manifest(job, source, prepared, calibration), bits=16 if wide.whole_model else 8)
     feeds = calibration.frames.mapped(manifest.board_feed)
     method = quantize if settings.method == "static" else hand_over
-    done = method(model, sdk, prepared.denied, feeds, calibration.selection, wide)
+    # BLAS threads spin while they wait, which starves a second compile. And their number changes roundings.
+    with threadpool_limits(1, "blas"):
+        done = method(model, sdk, prepared.denied, feeds, calibration.selection, wide)
     require_capacity(plan := prepared.plan(sdk))
     lists = {
         keys.DENY_LIST: plan.denied if denies_by_name(sdk) else (),
@@ -153,7 +156,7 @@ def quantize_graph(
         keys.WIDE_WEIGHTS: done.widening.weights,
     }
     options = keys.compile_options(
-        settings.method, settings.bits, len(done.handed), lists, converts_inputs=done.converts_inputs
+        settings.method, manifest.bits, len(done.handed), lists, converts_inputs=done.converts_inputs
     )
     if sdk.release >= (11, 0) and (longest := max(map(len, plan.subgraphs))) > CUT_AT:
         options[keys.MOST_NODES] = str(longest + 1)
@@ -196,11 +199,20 @@ def predict(job: Job, meta: MetaArch | None, handed: Handed, calibration: Calibr
     )
     expected, found, frames = _expected_error(Bundle(job.folder, manifest), calibration)
     ruin = [*verdict.broken_outputs(found), *verdict.useless_outputs(found)]
+    worst = min((output.worst_db for output in found.outputs if output.sqnr_tells), default=np.inf)
+    is_judged = expected.held_back and any(output.sqnr_tells for output in found.outputs)
+    ruin += _missed_target(job.recipe.compile.min_sqnr, worst, is_judged=is_judged)
     failed = (Check("accuracy", "failed", f"In simulation: {' '.join(ruin)}", RUINED),) if ruin else ()
     doubts += [caution for caution in verdict.cautions(found) if caution not in ruin]
     checked = frames[: 1 if are_large(manifest.outputs) else _CHECK_FRAMES]
-    worst = min((output.difference.sqnr_db for output in found.outputs if output.sqnr_tells), default=np.inf)
     return Predicted(manifest, imported, expected, worst, checked, failed, doubts)
+
+
+def _missed_target(target: float | None, worst: float, *, is_judged: bool) -> Iterator[str]:
+    if target is not None and not is_judged:
+        yield "--min-sqnr needs an output of floats, and frames that calibration has not seen."
+    elif target is not None and worst < target:
+        yield f"The worst output reaches {worst:.1f} dB, which is {target - worst:.1f} short of --min-sqnr."
 
 
 def run_compiler(job: Job, tools: Toolchain, handed: Handed, predicted: Predicted) -> None:

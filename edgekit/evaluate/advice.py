@@ -69,7 +69,7 @@ class Commands:
             return self.on_arm(layer.name)
         if budget is not None and budget < 1:  # naming a layer could exceed it
             return self.compile(max_16bit=round(min(2 * budget + 0.1, 1), 2))
-        if layer and layer.name == layer.simulated and is_listable(layer.name):
+        if layer and layer.entry == layer.simulated and is_listable(layer.name):
             return self.compile(layer_16bit=[layer.name])
         if is_widest or in_file.layer_16bit or in_file.max_16bit is not None:  # --bits refuses them
             return None

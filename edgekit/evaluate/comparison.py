@@ -1,7 +1,7 @@
 """Runs frames through the float model and a quantized one, and sums up how they differ."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -10,12 +10,13 @@ import onnx
 from edgekit.bundle import CHECK_RESULTS, FLOAT, Bundle, Manifest
 from edgekit.errors import CheckFailed, InputError
 from edgekit.evaluate.collapse import Collapse, Stuck
+from edgekit.evaluate.parts import score_masks
 from edgekit.metrics import Difference
 from edgekit.tensors import Array, Feed, TensorSpec
 
 _RANKS = {"TopK": 1, "NonMaxSuppression": 0}  # the output that holds indices
 _GRID_TOLERANCE = 0.05  # of a pixel level; float32 noise stays far below it
-_NO_CHANCE = 0.01
+_NO_CHANCE, _CONFIDENT = 0.01, 0.5
 
 
 @dataclass(frozen=True)
@@ -28,10 +29,11 @@ class Distance:
 class OutputKinds:
     ranked: frozenset[str] = frozenset()  # in the order of scores, where a near tie moves whole rows
     probabilities: frozenset[str] = frozenset()  # rightly round to 0 on frames with nothing to find
+    scores: Mapping[str, Array] = field(default_factory=dict)  # where they lie among other values
 
     @classmethod
     def of(cls, bundle: Bundle) -> "OutputKinds":
-        return cls(frozenset(_ranked(bundle)), frozenset(_probabilities(bundle)))
+        return cls(frozenset(_ranked(bundle)), frozenset(_probabilities(bundle)), score_masks(bundle))
 
 
 def _ranked(bundle: Bundle) -> set[str]:
@@ -62,6 +64,8 @@ class OutputComparison:
     float_values: int = 0  # these two count the resized frames too
     values: int = 0
     float_peak: float = 0.0
+    of_scores: Difference = field(default_factory=Difference)
+    top_score: float = 0.0
     stuck: Stuck = field(default_factory=Stuck)
     collapse: Collapse = field(init=False)
 
@@ -87,6 +91,15 @@ class OutputComparison:
     def sqnr_tells(self) -> bool:
         return self.spec.dtype.startswith("float") and not (self.is_ranked or self.is_idle)
 
+    @property
+    def scores_db(self) -> float | None:
+        """Of the scores alone, where they lie beside other values and the frames show something."""
+        return self.of_scores.sqnr_db if self.top_score >= _CONFIDENT else None
+
+    @property
+    def worst_db(self) -> float:
+        return min(self.difference.sqnr_db, math.inf if self.scores_db is None else self.scores_db)
+
     def add(self, expected: Array, actual: Array) -> Difference:
         found = Difference()
         self.float_values += expected.size
@@ -97,6 +110,9 @@ class OutputComparison:
             self.only_zeros &= not actual.any()
             self.float_peak = max(self.float_peak, float(expected.max(initial=0)))
             self.stuck.add(expected, actual)
+            if (where := self.kinds.scores.get(self.spec.name)) is not None:
+                self.of_scores += Difference.between(expected[where], actual[where])
+                self.top_score = max(self.top_score, float(expected[where].max()))
             if self.is_mask:
                 self.differing_pixels += int(np.count_nonzero(actual != expected))
         elif -1 in self.spec.shape:

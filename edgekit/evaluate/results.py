@@ -59,12 +59,15 @@ class OutputResult:
     sqnr_db: float  # infinite where the output equals float
     pixels: int | None = None  # these two only for masks, over all frames
     differing_pixels: int | None = None
+    scores_sqnr_db: float | None = None  # of the scores alone, where they lie beside other values
 
     @classmethod
     def of(cls, output: OutputComparison) -> "OutputResult":
         found = output.difference
-        counts = (found.count, output.differing_pixels) if output.is_mask else (None, None)
-        return cls(output.spec.name, found.mad, found.max_abs, found.sqnr_db, *counts)
+        pixels, differing = (found.count, output.differing_pixels) if output.is_mask else (None, None)
+        return cls(
+            output.spec.name, found.mad, found.max_abs, found.sqnr_db, pixels, differing, output.scores_db
+        )
 
 
 @dataclass(frozen=True)

@@ -40,7 +40,7 @@ def not_finite(comparison: Comparison) -> Iterator[str]:
 def useless_outputs(comparison: Comparison) -> Iterator[str]:
     """These fail unless the task's score shows that the model still works."""
     for output in comparison.outputs:
-        if output.sqnr_tells and output.difference.sqnr_db < _POOR_SQNR_DB:
+        if output.sqnr_tells and output.worst_db < _POOR_SQNR_DB:
             yield _far(output)
 
 
@@ -75,7 +75,7 @@ def cautions(comparison: Comparison) -> Iterator[str]:
             if output.differing_pixels > _POOR_MASK_SHARE * output.difference.count:
                 share = output.differing_pixels / output.difference.count
                 yield f"Output {name} is far from float: {share:.0%} of its pixels differ."
-        elif output.difference.sqnr_db < _POOR_SQNR_DB:
+        elif output.worst_db < _POOR_SQNR_DB:
             yield _far(output)
 
 
@@ -92,7 +92,7 @@ def distance(comparison: Comparison, least_db: float) -> str | None:
             and output.differing_pixels > _POOR_MASK_SHARE * found.count
         ):
             return f"In output {name}, {output.differing_pixels / found.count:.0%} of the pixels differ."
-        if output.sqnr_tells and found.sqnr_db < least_db:
+        if output.sqnr_tells and (found.sqnr_db < least_db or output.worst_db < _POOR_SQNR_DB):
             return _far(output)
     return None
 
@@ -124,6 +124,8 @@ def departures(
 
 
 def _far(output: OutputComparison) -> str:
+    if output.worst_db < min(output.difference.sqnr_db, _POOR_SQNR_DB):
+        return f"The scores in output {output.spec.name} are far from float, at {output.worst_db:.1f} dB."
     return f"Output {output.spec.name} is far from float, at {output.difference.sqnr_db:.1f} dB."
 
 

@@ -52,6 +52,7 @@ def clean(model: ir.Model, sdk: Sdk) -> ir.Model:
     if any(op_of(node) in _NORMALISING for node in model.graph):
         with suppress(InputError):
             lower_opset(model, _OPSET_FOR_NORMS)
+    _make_room_for_hard_swish(model, sdk)
     fold_affine(model)
     _flush_decayed_weights(model)
     for node in model.graph:
@@ -62,6 +63,17 @@ def clean(model: ir.Model, sdk: Sdk) -> ir.Model:
         del model.opset_imports[domain]
     model.ir_version = sdk.max_ir_version
     return model
+
+
+def _make_room_for_hard_swish(model: ir.Model, sdk: Sdk) -> None:
+    """Opset 14 adds it, and changes the meaning of nothing but a BatchNormalization in training."""
+    ops = {op_of(node) for node in model.graph}
+    is_training = any(
+        op_of(n) == "BatchNormalization" and len(n.outputs) > 1 for n in model.graph.all_nodes()
+    )
+    may_spell_it = "Mul" in ops and not ops.isdisjoint(("Clip", "HardSigmoid"))
+    if may_spell_it and not is_training and model.opset_imports[""] == 13 < sdk.max_opset:
+        model.opset_imports[""] = 14
 
 
 def _name_nodes(model: ir.Model) -> None:

@@ -1,9 +1,11 @@
 """Running a graph in onnxruntime on this machine, and checking that an edit left its results alone."""
 
+import math
 import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -20,9 +22,21 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 R = TypeVar("R")
-WORKERS = min(os.cpu_count() or 1, 4)
 TOLERANCE = 1e-3  # of an output's RMS: above float32's reordering noise, 60 dB below the signal
 _STEP_OF_A_SCORE = 2.0**-22  # onnxruntime's Sigmoid is no finer near 0 than near 1
+
+
+def _usable_cores() -> int:
+    """A container may see all the machine's cores, and have time for only a few."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    with suppress(OSError, ValueError):  # no cgroup, or "max"
+        quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
+        return min(cores, math.ceil(quota / period))
+    return cores
+
+
+CORES = _usable_cores()
+WORKERS = min(CORES, 4)
 
 
 class Session:
@@ -51,6 +65,7 @@ class Session:
             options.add_session_config_entry("session.disable_quant_qdq", "1")
             options.intra_op_num_threads = 1
         else:
+            options.intra_op_num_threads = CORES
             options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
         source = str(model) if isinstance(model, Path) else model.SerializeToString()
         try:

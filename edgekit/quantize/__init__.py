@@ -9,12 +9,12 @@ from edgekit.data.frames import Frames
 from edgekit.graph.session import in_parallel
 from edgekit.quantize import statistics
 from edgekit.quantize.equalise import arrange, fit_to_powers_of_two, minimise, snap_multipliers, ties_of
-from edgekit.quantize.equalise.multipliers import choose_gates, insert_gates, untie_sums
+from edgekit.quantize.equalise.multipliers import choose_gates, free_clips, insert_gates, untie_sums
 from edgekit.quantize.fit import Fitter, Loss
 from edgekit.quantize.frames import Selection, frames_that_fit, steer
 from edgekit.quantize.handoff import rescale
 from edgekit.quantize.noise import NoiseModel
-from edgekit.quantize.precision import Widening, WideRequest, by_name, handles, spend, wide_share
+from edgekit.quantize.precision import NEGLIGIBLE, Widening, WideRequest, by_name, handles, spend, wide_share
 from edgekit.quantize.propagation import Propagation
 from edgekit.quantize.sensitivity import Profile, profile
 from edgekit.rewrite.boundaries import align_branches, mend_ends
@@ -135,6 +135,8 @@ def equalise_model(
     profiles = profile(network, statistics.collect(network, frames))
     insert_gates(network, choose_gates(network, profiles))
     untie_sums(network, profiles)
+    if not wide.whole_model:
+        free_clips(network, profiles)
     arrange.add_pins(lowered(), sdk)
     align_branches(model, sdk, denied)
 
@@ -164,8 +166,9 @@ def _choose_scales(
             ties.hold(layer.output, 1.0)
     noise = NoiseModel(network, profiles, ties, widening.precisions(network))
     logs = minimise(noise, ties)
+    goal = noise.total(logs) / 10 ** (wide.gain_db / 10) if wide.gain_db else NEGLIGIBLE
     for part in _BUDGET_ROUNDS if wide.budget else ():
-        widening = spend(network, noise, logs, part * (wide.budget or 0), widening)
+        widening = spend(network, noise, logs, part * (wide.budget or 0), widening, goal)
         noise = NoiseModel(network, profiles, ties, widening.precisions(network))
         logs = minimise(noise, ties, logs)
     scales = fit_to_powers_of_two(noise, ties, logs, profiles, network, sdk)

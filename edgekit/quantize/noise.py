@@ -122,6 +122,10 @@ class NoiseModel:
                 )
             )
 
+    def total(self, logs: Array) -> float:
+        of_ranges, of_weights, _ = self.evaluate(logs)
+        return float(of_ranges.sum() + of_weights.sum())
+
     def evaluate(self, logs: Array) -> tuple[Array, Array, Array]:
         """The noise of each range, that of each layer's weights, and the gradient of their sum."""
         spans = self._log_reach - logs[self._variables]

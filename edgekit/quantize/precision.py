@@ -16,7 +16,7 @@ from edgekit.tidl.layers import Kind, Layer, Network
 from edgekit.tidl.simulate.arithmetic import Precision
 from edgekit.tidl.simulate.precision import NARROW, can_change_precision, everywhere, name_lists, spread
 
-_NEGLIGIBLE = 10**-5.5  # of the outputs' energy; predictions can be 15 dB too hopeful
+NEGLIGIBLE = 10**-5.5  # of the outputs' energy; predictions can be 15 dB too hopeful
 
 
 @dataclass(frozen=True)
@@ -46,8 +46,15 @@ def wide_share(network: Network, precisions: Mapping[Layer, Precision]) -> float
     return sum(map(_work, precisions)) / total if total else 0.0
 
 
-def spend(network: Network, noise: NoiseModel, logs: Array, budget: float, chosen: Widening) -> Widening:
-    """Add to `chosen` greedily, by noise removed per unit of work, while the share stays within `budget`."""
+def spend(
+    network: Network,
+    noise: NoiseModel,
+    logs: Array,
+    budget: float,
+    chosen: Widening,
+    goal: float = NEGLIGIBLE,
+) -> Widening:
+    """Add to `chosen` greedily, by noise removed per unit of work, until it meets `goal` or `budget`."""
     of_ranges, of_weights, _ = noise.evaluate(logs)
     inner: dict[Layer, float] = defaultdict(float)
     outer: dict[Layer, float] = defaultdict(float)
@@ -76,7 +83,7 @@ def spend(network: Network, noise: NoiseModel, logs: Array, budget: float, chose
             + outer[layer] * (current.get(layer, NARROW).output == given.get(layer, NARROW).output)
             for layer in network.layers
         )
-        return sum(left) <= _NEGLIGIBLE
+        return sum(left) <= goal
 
     options = []
     for layer in filter(can_change_precision, network.layers):
@@ -107,6 +114,7 @@ class WideRequest:
     layers: tuple[str, ...] = ()  # by the name of a node or of its output
     whole_model: bool = False
     outputs: Mapping[str, str] = field(default_factory=dict)  # of the named layers, whose nodes may go
+    gain_db: float | None = None  # enough has been widened when the predicted noise has fallen by this
 
     @classmethod
     def of(cls, settings: CompileSettings) -> "WideRequest":

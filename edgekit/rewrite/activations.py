@@ -21,10 +21,15 @@ from edgekit.graph.nodes import (
 )
 from edgekit.rewrite.site import Declined, Site
 from edgekit.tidl.offload.fusion import ROOT_OF_TWO
+from edgekit.tidl.offload.operators import HARD_SWISH_SINCE
 
 _KEEPS_ORDER = ("MaxPool", "Reshape", "Flatten", "Transpose", "DepthToSpace", "Slice")
 _EXPONENTS = {"Sqrt": 0.5, "Reciprocal": -1.0}
 _PROBES = np.linspace(-8, 8, 65)
+_GELU = 0.5 * _PROBES * (1 + np.vectorize(math.erf)(_PROBES / math.sqrt(2)))
+_HARD_SWISH = _PROBES * np.clip(_PROBES / 6 + 0.5, 0, 1)
+_OPSET_OF_HARD_SWISH = 14
+_OF_ONE_SIXTH = 3e-4  # exporters write it with as few as five digits
 _OF_TANH = 1e-3  # how far Gelu's usual approximation lies from it
 _DEEPEST = 12
 _ARITHMETIC: dict[str, Callable[..., object]] = {
@@ -34,6 +39,8 @@ _ARITHMETIC: dict[str, Callable[..., object]] = {
     "Div": np.divide,
     "Pow": np.power,
     "Tanh": np.tanh,
+    "Clip": np.clip,
+    "HardSigmoid": lambda x, alpha=0.2, beta=0.5: np.clip(alpha * x + beta, 0, 1),
     "Erf": np.vectorize(math.erf),
     "BatchNormalization": lambda x, gain, offset, *_: x * gain + offset,
 }
@@ -44,7 +51,7 @@ def number(value: float) -> np.ndarray:
 
 
 def as_gelu(site: Site) -> ir.Value | None:
-    if (x := _gelu_of(site.node)) is None:
+    if (x := _argument_of(site.node, _GELU, _OF_TANH)) is None:
         return None
     add = site.editor.add
     gate = add("Add", add("Erf", add("Div", x, number(ROOT_OF_TWO))), number(1))
@@ -52,7 +59,7 @@ def as_gelu(site: Site) -> ir.Value | None:
 
 
 def approximate_gelu(site: Site) -> ir.Value | None:
-    if (x := _gelu_of(site.node)) is None:
+    if (x := _argument_of(site.node, _GELU, _OF_TANH)) is None:
         return None
     shape = shape_of(x)
     image = site.reshaped(x, shape if len(shape) == 4 else (1, 1, math.prod(shape[:-1]), shape[-1]))
@@ -60,13 +67,21 @@ def approximate_gelu(site: Site) -> ir.Value | None:
     return site.reshaped(site.editor.add("Mul", image, sigmoid), shape)
 
 
-def _gelu_of(result: ir.Node) -> ir.Value | None:
-    """Exporters spell Gelu in many ways, so this looks for an earlier tensor of which it is that function."""
-    wanted, behind = 0.5 * _PROBES * (1 + np.vectorize(math.erf)(_PROBES / math.sqrt(2))), [result]
+def as_hard_swish(site: Site) -> ir.Value | None:
+    """The quantizer can then give its gate a multiplier, and its channels scales of their own."""
+    if site.sdk.release < HARD_SWISH_SINCE or site.editor.opset < _OPSET_OF_HARD_SWISH:
+        return None
+    x = _argument_of(site.node, _HARD_SWISH, _OF_ONE_SIXTH)
+    return site.editor.add("HardSwish", x) if x is not None and is_image(x) else None
+
+
+def _argument_of(result: ir.Node, wanted: np.ndarray, tolerance: float) -> ir.Value | None:
+    """Exporters spell a function in many ways, so this looks for an earlier tensor that it is taken of."""
+    behind = [result]
     for node in behind:
         for x in variables(node):
             found = _as_function(result.outputs[0], x, _DEEPEST)
-            if found is not None and np.allclose(found, wanted, rtol=0, atol=_OF_TANH):
+            if found is not None and np.allclose(found, wanted, rtol=0, atol=tolerance):
                 return x if shape_of(x) == shape_of(result.outputs[0]) else None
             source = x.producer()
             if source is not None and op_of(source) in _ARITHMETIC and len(behind) < _DEEPEST:
@@ -87,8 +102,11 @@ def _as_function(value: ir.Value, x: ir.Value, depth: int) -> np.ndarray | None:
         if (found := _as_function(operand, x, depth - 1)) is None:
             return None
         operands.append(found)
+    if op_of(node) == "Clip":
+        operands[1:] = map(np.asarray, clip_bounds(node))
+    settings = attributes(node) if op_of(node) == "HardSigmoid" else {}
     with np.errstate(all="ignore"):
-        return np.asarray(_ARITHMETIC[op_of(node)](*operands))
+        return np.asarray(_ARITHMETIC[op_of(node)](*operands, **settings))
 
 
 def as_power(site: Site) -> ir.Value | None:

@@ -156,6 +156,12 @@ RULES = (
         activations.as_gelu,
     ),
     Rule(
+        "hard-swish-layer",
+        "HardSwish, spelt out in any way, becomes one layer.",
+        ("Mul", "Div"),
+        activations.as_hard_swish,
+    ),
+    Rule(
         "power",
         "Sqrt, Reciprocal and Div by a tensor become Pow.",
         ("Div", "Sqrt", "Reciprocal", "Pow"),

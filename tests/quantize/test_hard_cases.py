@@ -148,3 +148,44 @@ def test_too_little_memory_is_refused_with_an_estimate(tmp_path, monkeypatch):
     with pytest.raises(EnvironmentFault, match=r"needs about [\d.]+ GB"):
         compiled(tmp_path, chain(), FRAMES)
     assert not (tmp_path / "bundle").exists()
+
+
+SPREAD = np.geomspace(1, 100, 8)[:, None, None, None]
+
+
+def between_convolutions(body, first, last, **constants):
+    rng = np.random.default_rng(0)
+    layers = f"a = Conv(x, first)  {body}  y = Conv(b, last)"
+    text = f"(float[1,3,12,12] x) => (float[1,8,12,12] y) {{ {layers} }}"
+    stored = {
+        "first": rng.normal(0, 0.6, (8, 3, 1, 1)) * first,
+        "last": rng.normal(0, 0.35, (8, 8, 1, 1)) * last,
+    }
+    return build(
+        text, **{name: np.asarray(values, np.float32) for name, values in (stored | constants).items()}
+    )
+
+
+@pytest.mark.parametrize(
+    "body",
+    ["g = HardSigmoid<alpha=0.16666667>(a)  b = Mul(a, g)", "b = Clip(a, low, high)"],
+    ids=["a hard gate", "Relu6"],
+)
+def test_channels_of_unlike_size_survive_a_fixed_activation(body, tmp_path):
+    model = between_convolutions(body, SPREAD, 1 / SPREAD.reshape(1, 8, 1, 1), low=0, high=6)
+    assert compiled(tmp_path, model, FRAMES, max_16bit=0).sqnr_db(UNSEEN) > 23
+
+
+def test_a_silu_of_large_values_is_right_in_16_bits(tmp_path):
+    model = between_convolutions(
+        "g = Sigmoid(a)  b = Mul(a, g)", 3 * SPREAD, 1 / SPREAD.reshape(1, 8, 1, 1) ** 2
+    )
+    assert compiled(tmp_path, model, FRAMES, bits=16).sqnr_db(UNSEEN) > 45
+
+
+def test_the_gain_of_a_pool_is_made_up_for(tmp_path):
+    """TIDL divides the 784 values by 819."""
+    text = "(float[1,32,28,28] x) => (float[1,4,1,1] y) { a = GlobalAveragePool(x)  y = Conv(a, w) }"
+    model, rng = build(text, w=(4, 32, 1, 1)), np.random.default_rng(0)
+    frames = [{"x": np.float32(rng.uniform(-1, 1, (1, 32, 1, 1)) * np.ones((28, 28)))} for _ in range(16)]
+    assert compiled(tmp_path, model, frames[:8], bits=16).sqnr_db(frames[8:]) > 45

@@ -442,3 +442,13 @@ def _resize_matrix(g, x):
 def _one_transpose(g, x):
     turned = g.Transpose(g.Transpose(x, perm=[0, 2, 3, 1]), perm=[0, 2, 1, 3])
     return g.Transpose(g.Reshape(turned, [1, g.shape[2] * g.shape[3], 4]), perm=[0, 2, 1])
+
+
+@case("hard-swish-layer", ("11.2",))
+def _hard_swish_layer(g):
+    x = g.mixed(g.image())
+    return g.pick(
+        lambda: g.Mul(x, g.HardSigmoid(x, alpha=1 / 6)),
+        lambda: g.Div(g.Mul(x, g.Clip(g.Add(x, 3.0), 0.0, 6.0)), 6.0),
+        lambda: g.Mul(g.Mul(g.Clip(g.Add(x, 3.0), 0.0, 6.0), 1 / 6), x),
+    )()

@@ -182,6 +182,8 @@ def show_outputs(screen: Screen, outputs: Sequence[OutputResult]) -> None:
             numbers.append((o.name, "-", "-", "no values to compare"))
         else:
             numbers.append((o.name, f"{o.mad:.4g}", f"{o.max_abs:.4g}", f"{o.sqnr_db:.1f} dB"))
+        if o.scores_sqnr_db is not None:
+            numbers.append(("  its scores alone", "", "", f"{o.scores_sqnr_db:.1f} dB"))
     if numbers:
         screen.table(("output", "mean abs diff", "largest", "SQNR"), numbers)
     if masks:

@@ -5,6 +5,9 @@ only where it pays.
 
 Where a Concat joins partial sums and is added to another tensor, several channels of that tensor are tied
 together, however much their ranges differ. One multiplier layer after the Concat frees them.
+
+A Clip such as Relu6 fixes the scales of its convolution's channels, however much their weights differ. A
+multiplier between the two frees those as well.
 """
 
 from collections import defaultdict
@@ -22,6 +25,7 @@ from edgekit.quantize.sensitivity import Profile
 from edgekit.tidl.layers import Kind, Layer, Network
 
 _FORGONE = 0.1  # the gates left out may together add this share to the predicted noise
+_NOTICEABLE = 0.01  # of all the noise
 _ROUGH_STEPS = 30
 _WORTH_A_LAYER = 3.0  # the factor by which the ties must raise the sum's noise
 
@@ -80,6 +84,28 @@ def insert_gates(network: Network, layers: list[Layer]) -> None:
         else:
             gate = editor.add("HardSigmoid", scaled, alpha=1 / 6, beta=0.5)
             editor.replace(layer.node.outputs[0], editor.add("Mul", x, gate))
+    editor.sweep()
+
+
+def free_clips(network: Network, profiles: dict[str, Profile]) -> None:
+    """Move a Clip behind a multiplier where the weights' noise is worth that, and profile the new tensor."""
+    clipped = [
+        k for k in network.layers if k.op == "Conv" and k.pin and k.bounds[0] == 0 and len(k.nodes) == 2
+    ]
+    if not clipped:
+        return
+    editor, ties = Editor(network.model), ties_of(network, profiles)
+    noise = NoiseModel(network, profiles, ties, {})
+    of_ranges, of_weights, _ = noise.evaluate(minimise(noise, ties, steps=_ROUGH_STEPS))
+    pairs = zip(noise.ranges, of_ranges, strict=True)
+    rounding = {term.layer: cost for term, cost in pairs if not term.is_bias}
+    least = _NOTICEABLE * (of_ranges.sum() + of_weights.sum())
+    for term, cost in zip(noise.weights, of_weights, strict=True):
+        if (layer := term.layer) in clipped and cost > max(_WORTH_A_LAYER * rounding[layer], least):
+            clip, ones = layer.nodes[-1], np.ones(channel_count(network, layer.output))
+            free = editor.at(clip).add("Relu", data(clip))
+            editor.replace(clip.outputs[0], batch_norm(editor, free, ones, 0 * ones, layer.bounds))
+            profiles[name_of(free)] = profiles[layer.output]
     editor.sweep()
 
 

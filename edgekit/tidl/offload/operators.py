@@ -26,6 +26,7 @@ from edgekit.tidl.offload.fusion import NORM, fusion_of
 Release = tuple[int, int]
 FIRST, LAST = (0, 0), (99, 0)
 MOST_JOINED = 24
+HARD_SWISH_SINCE = (10, 1)
 LAYER_KINDS = {
     **dict.fromkeys(("Conv", "ConvTranspose", "Gemm"), Kind.CONV),
     **dict.fromkeys(("PRelu", "LeakyRelu"), Kind.PRELU),
@@ -365,7 +366,8 @@ OPERATORS = (
     ),
     Operator(("LayerNormalization",), (_axis("the W axis", -1, -1),), (9, 1)),
     Operator(("Cast",), (Limit("at the graph's inputs and outputs", _cast),)),
-    Operator(("HardSwish", "Mish", "Exp", "Log", "Sqrt", "Abs", "TopK"), since=(10, 1)),
+    Operator(("HardSwish",), since=HARD_SWISH_SINCE),
+    Operator(("Mish", "Exp", "Log", "Sqrt", "Abs", "TopK"), since=(10, 1)),
     Operator(
         ("Pow",),
         (_STORED, Limit("one exponent", lambda n: _unless(parameter(n, 1).size == 1, "several exponents"))),
