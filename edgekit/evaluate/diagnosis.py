@@ -17,6 +17,7 @@ from edgekit.evaluate.layers import Culprit, Layers
 from edgekit.evaluate.results import LayerError, Verdict
 from edgekit.evaluate.tasks import Task, TaskScore
 from edgekit.graph.session import mapper_for
+from edgekit.quantize.fit import WIDE_ROOMS
 from edgekit.recipe import EvalSettings
 from edgekit.runners import Runner
 from edgekit.tensors import Feed
@@ -171,7 +172,7 @@ class Diagnosis:
             if any(output.collapse.faults()) and (command := self.commands.on_arm(name, "Concat")):
                 text = f"{_SIMULATOR} The parts of {name!r} share one scale."
                 return Verdict("quantization", text, command, name)
-        used = statistics.median([layer.range_used for layer in self.layer_errors] or [1.0])
+        used = statistics.median([_share_used(layer) for layer in self.layer_errors] or [1.0])
         if self.limits.data and used < _UNUSED_RANGE:
             text = (
                 f"{_CALIBRATION}: these frames use only {used:.1%} of a typical layer's range. Check that "
@@ -290,6 +291,11 @@ def gain_from_swapping(task: Task[Any], frames: Frames, colours: Colours, refere
             f"to {main.quantized:.1%} on {score.frames} frames."
         )
     return None
+
+
+def _share_used(layer: LayerError) -> float:
+    """Of the range that calibration asked for. In 16 bits a layer is given more."""
+    return layer.range_used * (WIDE_ROOMS[0] if layer.bits > 8 else 1)
 
 
 def _least(score: TaskScore) -> float:

@@ -28,7 +28,8 @@ from edgekit.tidl.simulate.arithmetic import (
 from edgekit.tidl.simulate.precision import NARROW, WIDE
 from edgekit.tidl.simulate.ranges import extremes_for, range_name
 
-_WIDE_ROOM = 8  # 16 bits can afford room for much more than was seen
+WIDE_ROOMS = (8, 4, 2)  # 16 bits can afford room for much more than was seen
+_UNNOTICED = 2e-7  # of the outputs' energy, for one layer
 
 
 @dataclass(frozen=True)
@@ -64,6 +65,7 @@ class Fitter:
         self._editor, self._flow = Editor(flow.network.model), flow
         self._weights = WeightFitter(flow, self._editor, fitted)
         self.added_wide = self._weights.added_wide
+        self._clipped = {layer for layer in flow.network.layers if layer.pin and layer.bounds[0] == 0}
         self.ranges: dict[str, Extremes] = {}  # of the layers that take no Clip
 
     def run(self, handles: Mapping[Layer, str]) -> list[Loss]:
@@ -115,11 +117,19 @@ class Fitter:
         """A gate's multipliers came after the measurements, and mostly lie on their grid already."""
         if layer.weights is None or not has_weights(layer):
             return False
+        if self._only_clips(layer):
+            return False
         if layer.output in self._profiles:
             return True
         rounded = round_multipliers(layer, 8).weights
         assert rounded is not None
         return not np.allclose(rounded, layer.weights, rtol=1e-3, atol=0)
+
+    def _only_clips(self, layer: Layer) -> bool:
+        """A multiplier before a Relu6. Its input saturates, which a fit would take for a lack of gain."""
+        source = self._network.producers[layer.inputs[0]]
+        is_plain = layer.kind is Kind.SCALE and (layer.bias is None or not layer.bias.any())
+        return is_plain and layer in self._clipped and source.op == "Conv" and source.bounds[0] == 0
 
     def _sensitivity(self, tensor: str, *, coherent: bool = False) -> Array:
         found = self._profiles.get(self._network.origin(tensor))
@@ -144,4 +154,7 @@ class Fitter:
         frames = self._flow.reference[layer.output][: self._fitted]
         profile = self._profiles.get(self._network.origin(layer.output)) or plain_profile(frames)
         top, error = choose_pin(frames, profile, levels)
-        return top * (_WIDE_ROOM if precision.output > 8 else 1), error
+        if precision.output == 8:
+            return top, error
+        room = next((room for room in WIDE_ROOMS if error * room**2 < _UNNOTICED), WIDE_ROOMS[-1])
+        return top * room, error * room**2
