@@ -29,6 +29,7 @@ from edgekit.rewrite.boundaries import (
     spell_out_ceilings,
     spell_out_functions,
     split_long_subgraphs,
+    turn_lone_planes,
 )
 from edgekit.targets import Sdk, find_sdk
 from edgekit.tensors import Feed, PixelAdapter, TensorSpec
@@ -162,7 +163,9 @@ def prepare(
     spell_out_ceilings(model, denied)
     shield_patterns(model, sdk, denied)
     sign_norm_inputs(model, sdk, denied)
-    fence(model, denied, may_widen=settings.max_16bit != 0 or bool(settings.layer_16bit))
+    if may_widen := settings.max_16bit != 0 or bool(settings.layer_16bit):
+        turn_lone_planes(model, sdk, denied)
+    fence(model, denied, may_widen=may_widen)
     split_long_subgraphs(model, sdk, denied)
     return Prepared(model, denied, rewrites, declined, untouched, source.meta, notes)
 

@@ -156,3 +156,10 @@ def test_sdk_8_2_is_told_the_types_to_leave_out_since_it_takes_no_names(tmp_path
     found, _ = handed(tmp_path, body, sdk="8.2")
     assert DENY_LIST not in found.manifest.options
     assert "Softmax" in found.manifest.options[DENIED_TYPES].split(",")
+
+
+def test_a_softmax_of_one_channel_is_turned_where_it_may_get_16_bits(tmp_path):
+    body = "p = Conv(a, k)  s = Softmax(p)  y = Conv(s, m)"
+    _, nodes = handed(tmp_path, body, k=(1, 4, 1, 1), m=(2, 1, 1, 1))
+    [softmax] = (node for node in nodes if node.op_type == "Softmax")
+    assert onnx.helper.get_node_attr_value(softmax, "axis") == 2
