@@ -25,12 +25,11 @@ from edgekit.rewrite import Declines, Rewrite, choose_rules, rewrite, rewrite_wa
 from edgekit.rewrite.boundaries import (
     fence,
     shield_patterns,
-    sign_norm_inputs,
     spell_out_ceilings,
     spell_out_functions,
     split_long_subgraphs,
-    turn_lone_planes,
 )
+from edgekit.rewrite.detours import copy_padded_products, sign_norm_inputs, turn_lone_planes
 from edgekit.targets import Sdk, find_sdk
 from edgekit.tensors import Feed, PixelAdapter, TensorSpec
 from edgekit.tidl.offload.meta_arch import MetaArch, candidate_heads, decoding_warnings, read_meta_arch
@@ -163,6 +162,7 @@ def prepare(
     spell_out_ceilings(model, denied)
     shield_patterns(model, sdk, denied)
     sign_norm_inputs(model, sdk, denied)
+    copy_padded_products(model, denied)
     if may_widen := settings.max_16bit != 0 or bool(settings.layer_16bit):
         turn_lone_planes(model, sdk, denied)
     fence(model, denied, may_widen=may_widen)

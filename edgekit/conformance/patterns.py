@@ -82,7 +82,10 @@ def attention(s: Sketch, x: ir.Value) -> ir.Value:
 
 @pattern
 def product(s: Sketch, x: ir.Value) -> ir.Value:
-    return s.add("MatMul", x, s.add("Transpose", s.partner(x), perm=[0, 1, 3, 2]))
+    result = s.add("MatMul", x, s.add("Transpose", s.partner(x), perm=[0, 1, 3, 2]))
+    return (
+        s.add("Conv", result, s.weights(2, shape_of(x)[1], 3, 3), pads=[1] * 4) if s.chance(0.5) else result
+    )
 
 
 @pattern

@@ -6,7 +6,6 @@ import numpy as np
 import onnx_ir as ir
 
 from edgekit.graph.editor import Editor
-from edgekit.graph.folding import batch_norm
 from edgekit.graph.nodes import (
     attribute,
     data,
@@ -20,13 +19,9 @@ from edgekit.graph.nodes import (
     variables,
 )
 from edgekit.targets import Sdk
-from edgekit.tidl.layers import Kind
-from edgekit.tidl.lowering import lower
 from edgekit.tidl.model_file import FUNCTIONS
-from edgekit.tidl.offload.fusion import fusion_of, whole_layer
-from edgekit.tidl.offload.placement import SEEN_SINCE
+from edgekit.tidl.offload.fusion import whole_layer
 from edgekit.tidl.offload.plan import COPY, MAX_LAYERS, entering, layer_count, leaving, plan_offload
-from edgekit.tidl.simulate.arithmetic import signs
 
 # A link of each pattern that TIDL fuses and offloads before it looks at the deny list.
 _FUSED_LINKS = {
@@ -36,10 +31,8 @@ _FUSED_LINKS = {
     ("ScatterElements", "Reshape"),
     ("Mul", "MatMul"),
 }
-_TURN = [0, 1, 3, 2]
 _FILL = 0.8  # the quantizer adds layers
 _HOLDS_BACK = "holds a branch back, so that TIDL makes fewer subgraphs"
-_NAMED_FOR_16_BITS = ("Conv", "BatchNormalization", "Add", "Mul", "Relu", "Clip")
 _ENDS_A_TRANSPOSE = {"Conv", "ConvTranspose", "BatchNormalization", "Reshape", "Flatten"}
 
 
@@ -90,29 +83,6 @@ def spell_out_ceilings(model: ir.Model, denied: dict[str, str]) -> None:
             node.attributes["pads"] = ir.AttrInt64s("pads", np.r_[begins, ends].tolist())
             for name in ("ceil_mode", "count_include_pad"):
                 node.attributes.pop(name, None)
-
-
-def turn_lone_planes(model: ir.Model, sdk: Sdk, denied: dict[str, str]) -> None:
-    """TIDL transposes a Softmax's rows itself, and in one channel loses the name that asks for 16 bits."""
-    editor = Editor(model)
-    for node in [node for node in model.graph if op_of(node) == "Softmax" and node.name not in denied]:
-        x, shape = data(node), shape_of(data(node))
-        is_plane = len(shape) == 4 and shape[:2] == (1, 1) and attribute(node, "axis", -1) in (-1, 3)
-        if is_plane and sdk.release >= SEEN_SINCE and op_of(x.producer()) in _NAMED_FOR_16_BITS:
-            columns = editor.add("Softmax", editor.at(node).add("Transpose", x, perm=_TURN), axis=2)
-            editor.replace(node.outputs[0], editor.add("Transpose", columns, perm=_TURN))
-    editor.sweep()
-
-
-def sign_norm_inputs(model: ir.Model, sdk: Sdk, denied: dict[str, str]) -> None:
-    """TIDL gives a norm's result the type of its input, which must therefore have room for both signs."""
-    if not any(map(fusion_of, model.graph)):
-        return
-    editor, network = Editor(model), lower(model, plan_offload(model, sdk, denied), sdk)
-    signed = signs(network)
-    for layer in (k for k in network.layers if k.kind is Kind.NORM and not signed[k.inputs[0]]):
-        x, ones = data(layer.node), np.ones(network.shape(layer.output)[1])
-        editor.feed(layer.nodes, x, batch_norm(editor.at(layer.node), x, ones, 0 * ones))
 
 
 def align_branches(model: ir.Model, sdk: Sdk, denied: dict[str, str]) -> None:

@@ -163,3 +163,15 @@ def test_a_softmax_of_one_channel_is_turned_where_it_may_get_16_bits(tmp_path):
     _, nodes = handed(tmp_path, body, k=(1, 4, 1, 1), m=(2, 1, 1, 1))
     [softmax] = (node for node in nodes if node.op_type == "Softmax")
     assert onnx.helper.get_node_attr_value(softmax, "axis") == 2
+
+
+def test_a_product_is_copied_before_a_padded_window(tmp_path):
+    body = "t = Transpose<perm=[0,1,3,2]>(a)  p = MatMul(a, t)  y = Conv<pads=[1,1,1,1]>(p, k)"
+    kinds = ops(handed(tmp_path, body, k=(2, 4, 3, 3))[1])
+    assert kinds[kinds.index("MatMul") + 1] == "BatchNormalization"
+
+
+def test_a_norm_never_reads_an_unsigned_tensor(tmp_path):
+    body = "r = Relu(a)  n = InstanceNormalization(r, g, b)  y = Conv(n, v)"
+    kinds = ops(handed(tmp_path, body, g=np.ones(4, "f"), b=np.zeros(4, "f"))[1])
+    assert "BatchNormalization" in kinds[: kinds.index("ReduceMean")]
