@@ -42,7 +42,9 @@ _MARKS = 4096  # values of a frame by which the replay knows it
 
 
 def measure(case: Case, setting: str, tools: Toolchain, sdk: Sdk, folder: Path) -> dict[str, float]:
-    recipe = [f"{key} = {json.dumps(value)}" for key, value in asdict(case.preprocess).items()]
+    recipe = [
+        f"{key} = {json.dumps(value)}" for key, value in asdict(case.preprocess).items() if value is not None
+    ]
     (config := folder / "edgekit.toml").write_text("\n".join(["[preprocess]", *recipe]))
     place = {"toolchain": tools.installation.tools, "toolchain_python": tools.installation.python}
     result = edgekit.compile(

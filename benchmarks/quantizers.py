@@ -57,7 +57,9 @@ def invocation(case: Case, setting: str, frames: Path, folder: Path) -> tuple[li
     if setting in peers.SETTINGS:
         output = folder / "quantized.onnx"
         return [peers.__file__, setting, case.model, frames / "arrays", output], output
-    recipe = [f"{key} = {json.dumps(value)}" for key, value in asdict(case.preprocess).items()]
+    recipe = [
+        f"{key} = {json.dumps(value)}" for key, value in asdict(case.preprocess).items() if value is not None
+    ]
     (folder / "edgekit.toml").write_text("\n".join(["[preprocess]", *recipe]))
     flags = ["--calib", frames / "calib", "-o", folder / "bundle", "--toolchain", "none"]
     flags += ["--max-16bit", 0 if setting == "edgekit int8" else case.max_16bit]
