@@ -46,7 +46,9 @@ def test_bundles_of_random_graphs(seed, image, tmp_path):
     onnx.save(model, tmp_path / "random.onnx")
     frames, data = (write_images if image else write_arrays)(model, seed, tmp_path)
 
-    folder = edgekit.compile(tmp_path / "random.onnx", output=tmp_path / "bundle", sdk=sdk, **data).bundle
+    folder = edgekit.compile(
+        tmp_path / "random.onnx", output=tmp_path / "bundle", sdk=sdk, max_16bit=0, **data
+    ).bundle
 
     manifest, sim = bundle.Bundle.open(folder).manifest, onnx.load(folder / bundle.SIM)
     assert bool(manifest.adapters) == image
