@@ -146,6 +146,8 @@ def is_signed(layer: Layer, signed_inputs: list[bool]) -> bool:
         return layer.is_swish or layer.op != "Sigmoid"
     if layer.kind is Kind.INPUT:
         return not layer.nodes
+    if layer.kind is Kind.MUL and layer.weights is None:  # whatever a Clip says
+        return any(signed_inputs)
     has_signed_part = layer.weights is not None or layer.kind in (Kind.PRODUCT, Kind.NORM)
     return layer.pin is not None or has_signed_part or any(signed_inputs)
 
