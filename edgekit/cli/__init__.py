@@ -1,6 +1,8 @@
 """The `edgekit` command: parse, call a workflow, print."""
 
+import atexit
 import contextlib
+import gc
 import json
 import logging
 import os
@@ -18,7 +20,7 @@ from edgekit.errors import EdgekitError, EnvironmentFault, InputError
 from edgekit.progress import log
 from edgekit.shell import printable
 
-_M_ARENA_MAX = -8
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 
 
 class Verb(click.Command):
@@ -81,12 +83,17 @@ def _share_one_heap() -> None:
 
         if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):  # musl has none
             mallopt(_M_ARENA_MAX, 1)
+            # Memory that goes back to the system after each layer is slow to come by again.
+            mallopt(_M_MMAP_THRESHOLD, 32 << 20)
+            mallopt(_M_TRIM_THRESHOLD, 256 << 20)
 
 
 def main() -> None:
     # Idle BLAS threads spin by default, on the cores that run frames in between.
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
     _share_one_heap()
+    gc.set_threshold(100_000)  # imports and graphs make many objects, and hardly any garbage
+    atexit.register(gc.freeze)  # nor is it worth collecting at the end
     cli.main(prog_name="edgekit")
 
 

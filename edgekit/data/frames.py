@@ -5,6 +5,7 @@ import unicodedata
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
+from functools import cache
 from itertools import compress
 from pathlib import Path
 from typing import overload
@@ -66,6 +67,11 @@ class Frames(Sequence[Feed]):
             return lambda: change(read())
 
         return replace(self, readers=list(map(changed, self.readers)))
+
+    def remembered(self, budget: float) -> "Frames":
+        """Keeps what was read, if all frames fit into `budget` bytes."""
+        is_small = len(self) * sum(values.nbytes for values in self[0].values()) <= budget
+        return replace(self, readers=list(map(cache, self.readers))) if is_small else self
 
 
 def open_frames(source: Path, inputs: Sequence[TensorSpec], preprocess: Preprocess) -> Frames:

@@ -6,8 +6,9 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import numpy as np
 import onnx_ir as ir
@@ -93,6 +94,41 @@ def in_parallel(work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
                 yield waiting.popleft().result()
         while waiting:
             yield waiting.popleft().result()
+
+
+class Shared(Generic[T, R]):
+    """Many short jobs. Idle cores start on them at once, and whoever wants the results joins in."""
+
+    def __init__(self, work: Callable[[T], R], items: Sequence[T], helpers: int = WORKERS - 1) -> None:
+        self._work, self._left = work, deque(enumerate(items))
+        self._done: dict[int, R] = {}
+        self._helping = [_helpers(os.getpid()).submit(self._take_turns) for _ in range(helpers)]
+
+    def results(self) -> list[R]:
+        self._take_turns()
+        for helper in self._helping:
+            if not helper.cancel():
+                helper.result()
+        done, self._done = self._done, {}  # a cancelled helper stays queued, and must not keep these alive
+        return [done[index] for index in range(len(done))]
+
+    def _take_turns(self) -> None:
+        while True:
+            try:
+                index, item = self._left.popleft()
+            except IndexError:
+                return
+            self._done[index] = self._work(item)
+
+
+def in_shares(work: Callable[[T], R], items: Sequence[T]) -> list[R]:
+    return Shared(work, items).results()
+
+
+@cache
+def _helpers(process: int) -> ThreadPoolExecutor:
+    """One pool for each process, since a fork keeps no threads."""
+    return ThreadPoolExecutor(max(WORKERS - 1, 1))
 
 
 def mapper_for(tensors: Iterable[TensorSpec]) -> Callable[..., Iterator[Any]]:
