@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import onnx_ir as ir
 
 from edgekit.data.frames import Frames
-from edgekit.graph.session import in_parallel
+from edgekit.errors import CheckFailed
+from edgekit.graph.session import in_parallel, largest_change
 from edgekit.quantize import statistics
 from edgekit.quantize.equalise import arrange, fit_to_powers_of_two, minimise, snap_multipliers, ties_of
 from edgekit.quantize.equalise.multipliers import choose_gates, free_clips, insert_gates, untie_sums
@@ -19,7 +20,7 @@ from edgekit.quantize.propagation import Propagation
 from edgekit.quantize.sensitivity import Profile, profile
 from edgekit.rewrite.boundaries import align_branches, mend_ends
 from edgekit.targets import SDKS, Sdk
-from edgekit.tensors import Array
+from edgekit.tensors import Array, Feed
 from edgekit.tidl.layers import Kind, Network
 from edgekit.tidl.lowering import lower
 from edgekit.tidl.offload.plan import plan_offload
@@ -27,8 +28,9 @@ from edgekit.tidl.simulate.arithmetic import Mode
 from edgekit.tidl.simulate.precision import needs_input_conversion
 from edgekit.tidl.simulate.ranges import Ranges, range_name, takes_ranges
 
-_MOST_MEASURED, _MOST_FITTED, _MOST_HANDED = 160, 36, 12  # frames
+_MOST_MEASURED, _MOST_FITTED, _MOST_HANDED = 160, 20, 12  # frames
 _MOST_FOR_TIDL = 64  # its own calibration takes seconds per frame and iteration
+_MOST_CHANGE = 0.1  # a channel that was scaled may pass a Relu6 that it used to stay below
 _BUDGET_ROUNDS = (0.5, 1.0)  # equalising in between moves noise into the layers already widened
 
 
@@ -38,6 +40,7 @@ class Equalised:
     profiles: dict[str, Profile]
     scales: dict[str, Array]
     widening: Widening
+    exits: Feed  # of the model as it was, on a frame that was held back
 
 
 @dataclass(frozen=True)
@@ -62,13 +65,14 @@ def quantize(
     layers_before, accepted = len(network.layers), set(by_name(network))
     fitted = selection.spaced(frames_that_fit(network, _MOST_FITTED))
     measured = [*fitted, *(index for index in selection.spaced(_MOST_MEASURED) if index not in fitted)]
-    plan = equalise_model(model, sdk, denied, frames.picked(measured), wide)
+    unseen = frames[selection.held[0]] if selection.held else None
+    plan = equalise_model(model, sdk, denied, frames.picked(measured), wide, unseen)
 
     is_pinned = takes_ranges(sdk)
     peaks = [measured.index(index) for index in selection.peaks]
     steered = [] if is_pinned else steer(plan.network, plan.profiles, peaks, _MOST_HANDED)
     handed = [measured[position] for position in steered]
-    carried = list(dict.fromkeys([*fitted, *handed]))
+    carried = list(dict.fromkeys([*fitted, *handed, *selection.held[:1]]))
     loaded = list(in_parallel(frames.__getitem__, carried))
     network, widening, losses = plan.network, plan.widening, list[Loss]()
     while True:  # a layer that fitting adds can move the ends of subgraphs, and new ends need fitting too
@@ -77,6 +81,8 @@ def quantize(
         flow = Propagation(network, loaded, mode, [carried.index(index) for index in handed])
         fitter = Fitter(flow, len(fitted), plan.profiles, precisions)
         ends, found = _entries(network), fitter.run(handles(network, accepted))
+        if not losses:
+            _require_same_results(plan.exits, flow.last_exits)
         losses = losses or found
         widening += Widening(() if wide.whole_model else tuple(fitter.added_wide))
         mend_ends(model, sdk, denied)
@@ -117,7 +123,12 @@ def hand_over(
 
 
 def equalise_model(
-    model: ir.Model, sdk: Sdk, denied: dict[str, str], frames: Frames, wide: WideRequest
+    model: ir.Model,
+    sdk: Sdk,
+    denied: dict[str, str],
+    frames: Frames,
+    wide: WideRequest,
+    unseen: Feed | None = None,
 ) -> Equalised:
     """Give `model` its final layers and scales.
 
@@ -128,11 +139,14 @@ def equalise_model(
         return _lowered(model, sdk, denied)
 
     arrange.spell_out_scales(lowered())
-    arranged = arrange.fold_pixel_gain(lowered) + arrange.align_clips(lowered)
+    arranged = (
+        arrange.fold_pixel_gain(lowered) + arrange.centre_pixels(lowered) + arrange.align_clips(lowered)
+    )
     align_branches(model, sdk, denied)  # before measuring too, since it changes the tensors that enter
     # The newest release sees SiLU as one layer, which is how it is best measured.
     network = lower(model, plan_offload(model, sdk, denied), SDKS[-1])
-    profiles = profile(network, statistics.collect(network, frames))
+    measured = statistics.collect(network, frames, unseen)
+    profiles = profile(network, measured)
     insert_gates(network, choose_gates(network, profiles))
     untie_sums(network, profiles)
     if not wide.whole_model:
@@ -154,7 +168,18 @@ def equalise_model(
         for name, values in scales.items()
         if (values != 1).any() and network.origin(name) == name
     }
-    return Equalised(network, profiles, changed, widening)
+    return Equalised(network, profiles, changed, widening, measured.exits)
+
+
+def _require_same_results(before: Feed, after: Feed) -> None:
+    shared = {name: values for name, values in before.items() if name in after}
+    change, name = largest_change([shared], [after]) if shared else (0.0, "")
+    if change > _MOST_CHANGE:
+        raise CheckFailed(
+            f"Rescaling the channels changed {name!r} by {change:.2g} of its size in float, on a frame "
+            "that was held back.",
+            "If the frames differ much, give more of each kind. Otherwise report this as a fault of edgekit.",
+        )
 
 
 def _choose_scales(

@@ -18,10 +18,11 @@ from edgekit.tidl.layers import Kind, Network
 from edgekit.tidl.simulate.arithmetic import FAINTEST, is_calibrated
 
 ENOUGH = 8
-_MOST_HELD = 8
+_MOST_HELD, _MOST_SCORED, _FITTING = 8, 400, 32
 _OUTLIER, _UNEVEN = 8.0, 4.0  # ratios of the frames' peak values
 _BUDGET = 800e6  # bytes for the tensors of all frames being fitted
-_FEWEST = 4
+_FEWEST, _VARIED = 4, 16  # frames
+_POSITIONS = 4096
 _ENOUGH = 0.7  # of the largest peak; TIDL rounds the range up to a power of two
 
 
@@ -44,7 +45,11 @@ class Selection:
         return self.spaced(count)
 
 
-def select(frames: Sequence[Feed], names: Sequence[str], *, are_images: bool) -> Selection:
+def select(
+    frames: Sequence[Feed], names: Sequence[str], *, are_images: bool, scores: bool = False
+) -> Selection:
+    """A task's score needs many frames, so with `scores` all that fitting can spare are held back."""
+
     def peaks_of(index: int) -> list[float]:
         return [float(abs(values.astype(np.float32)).max(initial=0)) for values in frames[index].values()]
 
@@ -83,7 +88,8 @@ def select(frames: Sequence[Feed], names: Sequence[str], *, are_images: bool) ->
         warnings.append("The frames are all alike, so they count as one. Give 32 or more typical ones.")
     tops = sorted({int(kept[index]) for index in peaks[kept].argmax(0)})
     others = [int(index) for index in kept if index not in tops]
-    held = spaced(others, min(round(len(kept) / 7), _MOST_HELD))
+    spare = min(len(kept) - _FITTING, _MOST_SCORED) if scores else 0
+    held = spaced(others, max(min(round(len(kept) / 7), _MOST_HELD), spare))
     return Selection([int(index) for index in kept if index not in held], held, tops, warnings)
 
 
@@ -95,7 +101,7 @@ def _is_flat(values: Array) -> bool:
 
 def frames_that_fit(network: Network, most: int) -> int:
     each = _bytes_per_frame(network)
-    count = min(max(int(_BUDGET / each), _FEWEST), most)
+    count = min(max(int(_BUDGET / each), _FEWEST), _frames_needed(network), most)
     if (installed := _installed_memory()) is not None and 2 * count * each > installed:
         raise EnvironmentFault(
             f"Fitting this model needs about {2 * count * each / 1e9:.1f} GB, and this machine has "
@@ -103,6 +109,12 @@ def frames_that_fit(network: Network, most: int) -> int:
             "Use a smaller input size, or a machine with more memory.",
         )
     return count
+
+
+def _frames_needed(network: Network) -> int:
+    """Where even the smallest images have many positions, more frames would only cost time."""
+    sizes = [math.prod(network.shape(k.output)[2:]) for k in network.layers if k.kind is Kind.CONV]
+    return max(_POSITIONS // min((size for size in sizes if size > 1), default=1), _VARIED)
 
 
 def _bytes_per_frame(network: Network) -> int:

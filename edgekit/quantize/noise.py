@@ -18,7 +18,8 @@ NORM = 16  # stands in for the maximum, and makes the noise smooth and convex in
 # How much of a full rounding each kind of layer adds. The rest add one, and moves none.
 _ROUNDINGS = {Kind.MOVE: 0.0, Kind.CONCAT: 0.5, Kind.PRELU: 0.5}
 # What is left of the weights' noise once each rounding error has been passed on to other weights.
-_DENSE, _DEPTHWISE, _BIAS = 0.3, 1.0, 0.3
+_DENSE, _DEPTHWISE, _BIAS = 0.3, 0.7, 0.3
+_SPATIAL, _STEM = 0.15, 0.05
 _BIAS_ROOM = 0.4  # the largest bias, in units of the input's range times the largest weight
 
 
@@ -73,7 +74,7 @@ class NoiseModel:
         self._sensitivity = np.concatenate([term.sensitivity for term in self.ranges])
         self._factors = np.array([term.factor for term in self.ranges])
         self._tops = [term.largest.max() for term in self.weights]
-        self._powers = [(term.largest / term.largest.max()) ** NORM for term in self.weights]
+        self._powers = [_to_the_norm(term.largest / term.largest.max()) for term in self.weights]
 
     def _add(self, layer: Layer, signed: bool, precision: Precision) -> None:
         is_pixels = layer.kind is Kind.INPUT and bool(layer.nodes)
@@ -118,7 +119,17 @@ class NoiseModel:
                     bias.reshape(groups, -1) / _BIAS_ROOM / (256 if precision.inner > 8 else 1),
                     np.maximum(source.variance, (_alive(source.reach) / 64) ** 2).reshape(groups, -1),
                     own.coherent_sensitivity.reshape(groups, -1),
-                    (_DENSE if inputs > 1 else _DEPTHWISE) * taps * step_noise,
+                    (
+                        _DEPTHWISE
+                        if inputs == 1
+                        else _DENSE
+                        if taps == 1
+                        else _SPATIAL
+                        if inputs > 4
+                        else _STEM
+                    )
+                    * taps
+                    * step_noise,
                 )
             )
 
@@ -127,7 +138,10 @@ class NoiseModel:
         return float(of_ranges.sum() + of_weights.sum())
 
     def evaluate(self, logs: Array) -> tuple[Array, Array, Array]:
-        """The noise of each range, that of each layer's weights, and the gradient of their sum."""
+        """The noise of each range, that of each layer's weights, and the gradient of their sum.
+
+        That comes as two rows: what rises with each scale, and what falls.
+        """
         spans = self._log_reach - logs[self._variables]
         tops = np.maximum.reduceat(spans, self._starts)
         powers = np.exp(NORM * (spans - tops[self._term]))
@@ -138,8 +152,8 @@ class NoiseModel:
         of_ranges = unit * np.add.reduceat(weighted, self._starts)
 
         scales, of_weights = np.exp(logs), np.zeros(len(self.weights))
-        by_reach = 2 * of_ranges  # the derivative by the log of each range's maximum
-        where, slopes = [self._variables], []
+        for_biases = np.zeros(len(of_ranges))  # a wider input leaves more room for a bias
+        where, rises, falls = [self._variables], [2 * unit[self._term] * weighted], []
         for index, (term, power) in enumerate(zip(self.weights, self._powers, strict=True)):
             s_in, s_out, top = scales[term.inputs], scales[term.outputs], self._tops[index]
             up, down = s_in**NORM, s_out**-NORM
@@ -152,13 +166,22 @@ class NoiseModel:
             size = term.factor * top**2 * total ** (2 / NORM)
             of_weights[index] = noise = size * (outer_sum * inner_sum).sum()
             where += [term.inputs.ravel(), term.outputs.ravel()]
-            slopes += [
-                (2 * noise / total * columns - 2 * size * inner * outer_sum).ravel(),
-                (2 * size * outer * inner_sum - 2 * noise / total * (rows + biases)).ravel(),
-            ]
-            by_reach[term.source] -= 2 * noise * biases.sum() / total
-        slopes.insert(0, 2 * unit[self._term] * weighted - by_reach[self._term] * shares)
-        return of_ranges, of_weights, np.bincount(np.concatenate(where), np.concatenate(slopes), self.count)
+            rises += [(2 * noise / total * columns).ravel(), (2 * size * outer * inner_sum).ravel()]
+            falls += [(2 * size * inner * outer_sum).ravel(), (2 * noise / total * (rows + biases)).ravel()]
+            for_biases[term.source] += 2 * noise * biases.sum() / total
+        rises[0] += for_biases[self._term] * shares
+        falls.insert(0, 2 * of_ranges[self._term] * shares)
+        sides = [
+            np.bincount(np.concatenate(where), np.concatenate(side), self.count) for side in (rises, falls)
+        ]
+        return of_ranges, of_weights, np.array(sides)
+
+
+def _to_the_norm(values: Array) -> Array:
+    """In place, and by squaring, which is far quicker than a power."""
+    for _ in range(NORM.bit_length() - 1):
+        values *= values
+    return values
 
 
 def _alive(reach: Array) -> Array:

@@ -1,23 +1,24 @@
 """Carrying frames through a network one layer at a time, in float and in the chip's integers."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 
 from edgekit.graph.draft import Draft, pruned
 from edgekit.graph.nodes import name_of, op_of
-from edgekit.graph.session import Session, mapper_for
+from edgekit.graph.session import WORKERS, Session, Shared
 from edgekit.quantize.channels import is_gate
-from edgekit.tensors import Array, Feed, TensorSpec
+from edgekit.tensors import Array, Feed, TensorSpec, are_large
 from edgekit.tidl.layers import UNBOUNDED, Kind, Layer, Network
 from edgekit.tidl.simulate.arithmetic import Extremes, FixedLayer, Format, Mode, Precision, fix, is_calibrated
 from edgekit.tidl.simulate.calibration import extremes_of
 from edgekit.tidl.simulate.precision import NARROW
 from edgekit.tidl.simulate.writer import WIDE_OPSET, dequantize, integers_of, write_layer
 
+T = TypeVar("T")
 PerFrame = list[Array]
 Sampler = Callable[[int, Array], Array]  # of a frame's index and a layer's result
 
@@ -87,6 +88,7 @@ class Propagation:
         self.reference = {name: [frame[name] for frame in frames] for name in network.inputs}
         self.quantized = dict(self.reference)  # integers, or floats where `formats` has no entry
         self.formats: dict[str, Format] = {}
+        self.last_exits: Feed = {}  # in float, on the last frame
         self._readers = Counter(name for layer in network.layers for name in layer.inputs)
         self._recalibrated = _entries_of_later_subgraphs(network)
 
@@ -95,6 +97,7 @@ class Propagation:
 
     def release(self, layer: Layer) -> None:
         self._readers.subtract(layer.inputs)
+        self.last_exits |= {name: self.reference[name][-1] for name in _exits(self.network, layer)}
         for name in (*layer.inputs, *layer.outputs):
             if not self._readers[name]:
                 self.reference.pop(name, None)
@@ -102,26 +105,31 @@ class Propagation:
 
     def run_on_arm(self, layer: Layer) -> None:
         kernel, frames = FloatLayer(self.network, layer), range(self._count)
-        exact = self._mapper(layer)(
-            lambda k: kernel([self.reference[name][k] for name in layer.inputs]), frames
+        exact = self._each(
+            layer, lambda k: kernel([self.reference[name][k] for name in layer.inputs]), frames
         )
-        _keep(self.reference, layer, list(exact))
-        _keep(
-            self.quantized, layer, list(self._mapper(layer)(lambda k: kernel(self._real(layer, k)), frames))
-        )
+        _keep(self.reference, layer, exact)
+        _keep(self.quantized, layer, self._each(layer, lambda k: kernel(self._real(layer, k)), frames))
 
-    def run_in_float(self, layer: Layer, sample: Sampler | None) -> PerFrame:
-        """Returns what `sample` takes from the results before the layer's activation."""
-        kernel = FloatLayer(self.network, layer)
+    def start_in_float(self, layer: Layer, sample: Sampler | None) -> Callable[[], PerFrame]:
+        """Runs beside whatever comes next. Call the result to wait for it.
+
+        That gives what `sample` takes from the results before the layer's activation.
+        """
+        kernel, sources = FloatLayer(self.network, layer), [self.reference[name] for name in layer.inputs]
 
         def run(frame: int) -> list[Array]:
-            outputs = kernel.unbounded([self.reference[name][frame] for name in layer.inputs])
+            outputs = kernel.unbounded([frames[frame] for frames in sources])
             taken = sample(frame, outputs[0]) if sample else np.empty(0)
             return [*kernel.bound(outputs), taken]
 
-        results = list(self._mapper(layer)(run, range(self._count)))
-        _keep(self.reference, layer, results)
-        return [outputs[-1] for outputs in results]
+        started = Shared(run, range(self._count), self._helpers(layer))
+
+        def finish() -> PerFrame:
+            _keep(self.reference, layer, results := started.results())
+            return [outputs[-1] for outputs in results]
+
+        return finish
 
     def run_fixed(self, layer: Layer, precision: Precision, extremes: Extremes | None = None) -> FixedLayer:
         """Without `extremes`, calibrates as TIDL does: on the float results, then on those in fixed point."""
@@ -133,7 +141,7 @@ class Propagation:
             operands = list(map(list, zip(*(self.quantized[name] for name in layer.inputs), strict=True)))
 
         def run(fixed: FixedLayer) -> list[list[Array]]:
-            return list(self._mapper(layer)(integer_kernel(self.network, fixed), operands))
+            return self._each(layer, integer_kernel(self.network, fixed), operands)
 
         def fixed_by(seen: PerFrame, scale: float = 1.0) -> FixedLayer:
             lows, highs = [float(v.min()) / scale for v in seen], [float(v.max()) / scale for v in seen]
@@ -154,10 +162,13 @@ class Propagation:
             self.formats.update(dict.fromkeys(layer.outputs, fixed.output))
         return fixed
 
-    def _mapper(self, layer: Layer) -> Callable[..., Iterator[Any]]:
-        return mapper_for(
-            self.network.tensors[name] for name in layer.outputs if name in self.network.tensors
-        )
+    def _helpers(self, layer: Layer) -> int:
+        """Frames go one at a time if each makes tensors that are large."""
+        tensors = self.network.tensors
+        return 0 if are_large(tensors[name] for name in layer.outputs if name in tensors) else WORKERS - 1
+
+    def _each(self, layer: Layer, work: Callable[[T], list[Array]], frames: Sequence[T]) -> list[list[Array]]:
+        return Shared(work, frames, self._helpers(layer)).results()
 
     def _real(self, layer: Layer, frame: int) -> list[Array]:
         found = [(self.quantized[name][frame], self.formats.get(name)) for name in layer.inputs]
@@ -169,6 +180,26 @@ class Propagation:
         if layer in self._recalibrated:
             frames += [[self.reference[layer.inputs[0]][frame]] for frame in self.handed]
         return frames
+
+
+def float_exits(network: Network, kernels: Mapping[Layer, FloatLayer], frame: Feed) -> Feed:
+    """What leaves the accelerator."""
+    values, found = dict(frame), dict[str, Array]()
+    left = Counter(name for layer in network.layers for name in layer.inputs)
+    for layer, kernel in kernels.items():
+        values.update(zip(layer.outputs, kernel([values[name] for name in layer.inputs]), strict=True))
+        found |= {name: values[name] for name in _exits(network, layer)}
+        left.subtract(layer.inputs)
+        values = {name: array for name, array in values.items() if left[name]}
+    return found
+
+
+def _exits(network: Network, layer: Layer) -> list[str]:
+    return [
+        name
+        for name in layer.outputs * (layer.kind not in (Kind.ARM, Kind.INDEX))
+        if name in network.outputs or any(reader.kind is Kind.ARM for reader in network.consumers[name])
+    ]
 
 
 def _keep(tensors: dict[str, PerFrame], layer: Layer, results: list[list[Array]]) -> None:

@@ -4,6 +4,7 @@ Going backwards from 1 / energy at each output: through weights by their squares
 its mean squared slope, and summed over readers.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -15,12 +16,13 @@ from edgekit.graph.nodes import RESHAPES, attribute, data, only_consumer, op_of
 from edgekit.quantize.channels import by_channel, channel_count, channel_sources, has_weights, joins_channels
 from edgekit.quantize.handoff import matrix_of
 from edgekit.quantize.statistics import Channels, Statistics, is_probed
+from edgekit.rewrite.logits import SEAM, holds_near_logits
 from edgekit.tensors import Array
 from edgekit.tidl.layers import UNBOUNDED, Kind, Layer, Network
 from edgekit.tidl.simulate.arithmetic import pool_window
 
-_USUAL = 80  # the percentile of the frames' peaks that a channel's range covers
-_UNSEEN_SIGMAS = 5.0
+_BALANCED_SIZE, _ROOMS = 300, (0.6, 3.0)  # a channel of that size gets just the largest peak that was seen
+_UNSEEN_SIGMAS = 2.3
 _POOLING = 0.25  # well below 1, since rounding errors are correlated by the time that they are pooled
 _LEAST_ACTIVE = 0.1  # a channel that is quiet on these frames may be busy on others
 
@@ -59,6 +61,10 @@ class Profile:
             scale=self.scale * scales,
         )
 
+    def activated(self, rows: Array) -> Array:
+        assert self.activation is not None
+        return self.activation.function(rows * np.reshape(self.scale, (-1, 1)), np.arange(len(rows))[:, None])
+
     def clipping_cost(self, values: Array, channels: Array, limit: float) -> float:
         scale = self.scale[channels] if isinstance(self.scale, np.ndarray) else self.scale
         true, clipped = values * scale, values.clip(-limit, limit) * scale
@@ -78,12 +84,13 @@ def profile(network: Network, statistics: Statistics) -> dict[str, Profile]:
     for name, channels in statistics.tensors.items():
         layer = network.producers[name]
         activation, after = _reader(network, name, channels, gradients)
+        size = max(math.prod(network.shape(name)), 1) / len(channels.samples)
         profiles.setdefault(
             network.origin(name),
             Profile(
                 sensitivity=_floored(independent[name] * _active(layer, channels), 1e-4),
                 coherent_sensitivity=_floored(gradients[name] * _active(layer, channels), 1e-4),
-                reach=_reach(channels, activation, spreads.get(name, 0.0)),
+                reach=_reach(channels, activation, spreads.get(name, 0.0), size),
                 variance=channels.samples.var(1, dtype=np.float64),
                 peaks=np.maximum(channels.highs, -channels.lows),
                 activation=activation,
@@ -167,6 +174,9 @@ def _as_probed(
             total += float(np.mean([(found[output] * reach.noise).sum() for reach in reaches]))
             if layer.kind is Kind.ARM and output in network.outputs:
                 total += float(np.mean([reach.share for reach in reaches]))
+    if channels is not None and any(holds_near_logits(node, name) for node in layer.nodes):
+        scores = _sigmoid(channels.samples.astype(np.float64) - SEAM)
+        total += float(np.square(scores * (1 - scores)).sum() / np.square(scores).sum())
     if not total and channels is not None:  # it feeds only decisions, such as an ArgMax
         total = 1 / (float(np.square(channels.samples, dtype=np.float64).mean()) or 1)
     return np.array([total])
@@ -192,20 +202,21 @@ def _active(layer: Layer, channels: Channels) -> Array | float:
     return 1.0 if layer.bounds == UNBOUNDED else np.maximum((channels.samples != 0).mean(1), _LEAST_ACTIVE)
 
 
-def _reach(channels: Channels, activation: Activation | None, spread: Array | float) -> Array:
+def _reach(channels: Channels, activation: Activation | None, spread: Array | float, size: float) -> Array:
+    """`size` is the number of a channel's values in a frame."""
     highs, lows = channels.highs, channels.lows
     if activation is not None:
         highs = np.minimum(highs, activation.highest)
         lows = np.maximum(lows, activation.lowest) * activation.negative_weight
     peaks = np.maximum(highs, -lows).clip(0)
-    seen = np.maximum(np.percentile(peaks, _USUAL, axis=0), 0.5 * peaks.max(0))
-    # The more a channel's peak varies between frames, the less they say about its next one.
     means = peaks.mean(0)
+    # One frame's peak is a small part of a large channel, and all of a pooled one.
+    room = np.clip((_BALANCED_SIZE / size) ** (1 / 3), *_ROOMS)
+    # The more a channel's peak varies between frames, the less they say about its next one.
     doubt = np.divide(peaks.std(0), means, out=np.ones_like(means), where=means > 0) + 1 / len(peaks)
-    unseen = _UNSEEN_SIGMAS * np.minimum(1.5 * doubt, 1) * spread
-    return np.asarray(
-        np.maximum(seen, unseen if activation is None else np.minimum(unseen, activation.highest))
-    )
+    unseen = _UNSEEN_SIGMAS * room * np.minimum(1.5 * doubt, 1) * spread
+    needed = np.maximum(means + room * (peaks.max(0) - means), unseen)
+    return np.asarray(needed if activation is None else np.minimum(needed, activation.highest))
 
 
 def _spreads(network: Network, statistics: Statistics) -> dict[str, Array]:

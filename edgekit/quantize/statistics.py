@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 
@@ -11,15 +12,17 @@ from edgekit.graph.nodes import attribute
 from edgekit.graph.session import in_parallel
 from edgekit.progress import tracked
 from edgekit.quantize.channels import by_channel
-from edgekit.quantize.propagation import FloatLayer
+from edgekit.quantize.propagation import FloatLayer, float_exits
 from edgekit.tensors import Array, Feed
 from edgekit.tidl.layers import STEEP, Kind, Layer, Network
 from edgekit.tidl.simulate.calibration import not_finite
 
-_SAMPLES = 1024  # per channel, over all frames
+_SAMPLES = 400  # per channel, over all frames
 _PROBED_FRAMES = 2
+_NO_SHARE = 6  # the log of a sum over its negligible part
 
 
+@lru_cache(1024)
 def positions(total: int, wanted: int, seed: int) -> Array:
     """One position from each of `wanted` equal stretches, or all of them."""
     if total <= wanted:
@@ -77,6 +80,7 @@ class Reach:
 class Statistics:
     tensors: dict[str, Channels]
     reaches: dict[tuple[str, str], list[Reach]]  # by input and output, per probed frame
+    exits: Feed  # on a frame that is not measured
 
 
 def is_probed(layer: Layer) -> bool:
@@ -84,7 +88,7 @@ def is_probed(layer: Layer) -> bool:
     return layer.kind in (Kind.ARM, Kind.NORM, Kind.PRODUCT) or layer.op in STEEP
 
 
-def collect(network: Network, frames: Sequence[Feed]) -> Statistics:
+def collect(network: Network, frames: Sequence[Feed], unseen: Feed | None = None) -> Statistics:
     kernels = {layer: FloatLayer(network, layer) for layer in network.layers}
     on_chip = [layer for layer in network.layers if layer.kind not in (Kind.ARM, Kind.INDEX)]
     watched = {name for layer in on_chip for name in layer.outputs}
@@ -102,9 +106,10 @@ def collect(network: Network, frames: Sequence[Feed]) -> Statistics:
                     layer, kernel, inputs, [values[name] for name in layer.outputs], watched
                 )
             for name in watched.intersection(layer.outputs):
-                rows = by_channel(values[name])
+                rows = by_channel(_as_read(values[name], network.consumers[name], name in network.outputs))
                 chosen = positions(rows.shape[1], -(-_SAMPLES // len(frames)), index)
-                seen[name] = (rows.max(1), rows.min(1), rows.take(chosen, axis=1))
+                highs, lows = _extremes(rows, is_unsigned=layer.bounds[0] == 0)
+                seen[name] = (highs, lows, rows.take(chosen, axis=1))
             left.subtract(layer.inputs)
             for name in [name for name in {*layer.inputs, *layer.outputs} if not left[name]]:
                 del values[name]
@@ -122,7 +127,23 @@ def collect(network: Network, frames: Sequence[Feed]) -> Statistics:
             highs.astype(np.float64), lows.astype(np.float64), np.concatenate(samples, 1)
         )
     pairs = dict.fromkeys(pair for found in reaches.values() for pair in found)
-    return Statistics(tensors, {pair: [r[pair] for r in reaches.values() if pair in r] for pair in pairs})
+    by_pair = {pair: [r[pair] for r in reaches.values() if pair in r] for pair in pairs}
+    return Statistics(tensors, by_pair, float_exits(network, kernels, unseen) if unseen else {})
+
+
+def _extremes(rows: Array, *, is_unsigned: bool) -> tuple[Array, Array]:
+    starts = np.arange(0, rows.size, rows.shape[1])  # `max` is slow on short rows
+    highs = np.maximum.reduceat(rows.ravel(), starts)
+    return highs, np.zeros_like(highs) if is_unsigned else np.minimum.reduceat(rows.ravel(), starts)
+
+
+def _as_read(values: Array, readers: Sequence[Layer], is_output: bool) -> Array:
+    """To a Softmax, all values far below the largest of their row are alike. They need no range."""
+    if is_output or [reader.kind for reader in readers] != [Kind.SOFTMAX]:
+        return values
+    axis = attribute(readers[0].node, "axis", -1)
+    margin = np.float32(np.log(values.shape[axis]) + _NO_SHARE)
+    return np.asarray(np.maximum(values, values.max(axis, keepdims=True) - margin))
 
 
 def _stacked(runs: Iterable[Mapping[str, Sequence[Array]]], count: int) -> dict[str, list[Array]]:

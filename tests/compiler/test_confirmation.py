@@ -40,7 +40,7 @@ def compile_with(tmp_path, monkeypatch):
     def compile_with(text, *flags, code=0, sdk="11.2", **deviations):
         model = build(text, wa=(4, 3, 3, 3), ba=(4,), wb=(4, 4, 3, 3), wc=(4, 4, 1, 1))
         onnx.save(model, "net.onnx")
-        np.save("frames.npy", random_frames(model, 4)["x"])
+        np.save("frames.npy", random_frames(model, 14)["x"])
         double = ti_double.install(tmp_path / "ti", sys.executable, sdk, **deviations)
         Path("edgekit.toml").write_text(
             f"model = 'net.onnx'\ncalib = 'frames.npy'\nbundle = 'out'\n[compile]\nsdk = '{sdk}'\n"

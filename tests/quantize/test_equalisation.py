@@ -134,4 +134,6 @@ def test_noise_gradient_matches_finite_differences(seed, tmp_path):
         return sum(part.sum() for part in noise.evaluate(at)[:2])
 
     slopes = [(total(logs + step) - total(logs - step)) / 2e-5 for step in 1e-5 * np.eye(noise.count)]
-    np.testing.assert_allclose(noise.evaluate(logs)[2], slopes, rtol=1e-4, atol=1e-7 * total(logs))
+    np.testing.assert_allclose(
+        np.subtract(*noise.evaluate(logs)[2]), slopes, rtol=1e-4, atol=1e-7 * total(logs)
+    )

@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping
 import numpy as np
 
 from edgekit.quantize.channels import Ties, connected_scales, tie_channels
-from edgekit.quantize.noise import NoiseModel, Range
+from edgekit.quantize.noise import NORM, NoiseModel, Range
 from edgekit.quantize.sensitivity import Profile
 from edgekit.targets import Sdk
 from edgekit.tensors import Array
@@ -15,7 +15,8 @@ from edgekit.tidl.lowering import merges_clip
 from edgekit.tidl.simulate.arithmetic import is_calibrated, power_above
 from edgekit.tidl.simulate.ranges import takes_ranges
 
-_STEPS, _FURTHEST = 120, 9.0  # of Adam; and the largest |log s|
+_STEPS, _FURTHEST = 22, 9.0  # the largest |log s|
+_STEEPNESS, _LONGEST_MOVE, _MOMENTUM = 1.5 * NORM, 0.7, 0.7
 _CLIP_ROOM = 1.5  # over the highest value seen
 _OFFSETS = np.arange(-8, 8) / 16  # octaves
 # The room that a grid should have, relative to the largest weight and bias.
@@ -31,24 +32,22 @@ def ties_of(network: Network, profiles: Mapping[str, Profile], gated: Collection
     ties = tie_channels(network, gated)
     for layer in network.layers:
         if layer.pin is not None and (profile := profiles.get(layer.output)):
-            needed = _CLIP_ROOM * np.maximum(profile.peaks.max(0), profile.reach) / layer.pin
+            needed = np.maximum(_CLIP_ROOM * profile.peaks.max(0), profile.reach) / layer.pin
             ties.hold(layer.output, 1.0, needed >= min(needed.max(), 1))
             np.maximum.at(ties.least, ties.variables[layer.output], needed.clip(max=1))
     return ties
 
 
 def minimise(noise: NoiseModel, ties: Ties, start: Array | None = None, steps: int = _STEPS) -> Array:
-    """The logs of the scales, by Adam."""
+    """The logs of the scales. Each moves to where what rises with it would balance what falls."""
     lowest = np.log(ties.least.clip(np.exp(-_FURTHEST)))
-    logs, is_free = np.zeros(noise.count) if start is None else start.copy(), np.isnan(ties.held)
-    mean, square = np.zeros(noise.count), np.zeros(noise.count)
-    for step in range(1, steps + 1 if is_free.any() else 0):
-        of_ranges, of_weights, gradient = noise.evaluate(logs)
-        gradient *= is_free / max(of_ranges.sum() + of_weights.sum(), 1e-300)
-        mean += 0.3 * (gradient - mean)
-        square += 0.1 * (gradient**2 - square)
-        direction = mean / (1 - 0.7**step) / (np.sqrt(square / (1 - 0.9**step)) + 1e-10)
-        logs = (logs - 0.25 * (1 - step / (steps + 1)) * direction).clip(lowest, _FURTHEST)
+    logs, is_free = np.zeros(noise.count) if start is None else start, np.isnan(ties.held)
+    moves = np.zeros(noise.count)
+    for _ in range(steps if is_free.any() else 0):
+        rises, falls = np.log(noise.evaluate(logs)[2] + 1e-300)
+        wanted = ((falls - rises) / _STEEPNESS).clip(-_LONGEST_MOVE, _LONGEST_MOVE) * is_free
+        moves = (logs + wanted + _MOMENTUM * moves).clip(lowest, _FURTHEST) - logs
+        logs = logs + moves
     return logs
 
 

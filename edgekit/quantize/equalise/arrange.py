@@ -10,17 +10,18 @@ import onnx_ir as ir
 from edgekit.graph.editor import Editor
 from edgekit.graph.folding import batch_norm
 from edgekit.graph.nodes import data, name_of, op_of, variables
-from edgekit.quantize.channels import channel_count, is_gate, tie_channels
+from edgekit.quantize.channels import channel_count, has_weights, is_gate, tie_channels
 from edgekit.quantize.handoff import rescale, store
 from edgekit.targets import Sdk
 from edgekit.tensors import Array
 from edgekit.tidl.layers import UNBOUNDED, Kind, Layer, Network
 from edgekit.tidl.lowering import merges_clip
 from edgekit.tidl.offload.fusion import GELU
-from edgekit.tidl.simulate.arithmetic import power_above
+from edgekit.tidl.simulate.arithmetic import power_above, signs
 
 Lower = Callable[[], Network]
 Scales = dict[str, Array]
+_GREY = 128
 _WIDE_FLAT = 16
 _GELU_FADES = (-3.4, -2.7)
 
@@ -48,6 +49,26 @@ def fold_pixel_gain(lower: Lower) -> list[Scales]:
             applied.append(scales)
             layer.node.outputs[0].replace_all_uses_with(data(layer.node))
             Editor(network.model).sweep()
+    return applied
+
+
+def centre_pixels(lower: Lower) -> list[Scales]:
+    """Where the mean is mid-grey, let the next weights do all but subtract it. Pixels then lose nothing.
+
+    They are negated too, since -1 is on the grid of weights and 1 is not.
+    """
+    applied = []
+    for name in [layer.output for layer in lower().layers if _subtracts_grey(layer)]:
+        network = lower()
+        layer, ties = network.producers[name], tie_channels(network)
+        assert layer.weights is not None
+        if all(map(has_weights, network.consumers[name])) and ties.hold(
+            name, -layer.weights.astype(np.float64)
+        ):
+            rescale(network, scales := ties.scales())
+            applied.append(scales)
+            editor, ends = Editor(network.model), [np.array(end, np.float32) for end in (-_GREY, _GREY)]
+            editor.extend(layer.node.outputs[0], lambda value: editor.add("Clip", value, *ends))  # noqa: B023
     return applied
 
 
@@ -99,7 +120,8 @@ def _gate_silus(network: Network, wide: Collection[Layer]) -> list[str]:
     editor, names = Editor(network.model), []
     for layer in (layer for layer in wide if is_gate(network, layer)):  # at -8 it is not yet 0 in 16 bits
         store(editor, replace(layer, bounds=(-_WIDE_FLAT, _WIDE_FLAT)))
-    for layer in (layer for layer in wide if layer.is_swish):
+    signed = signs(network)  # a product of unsigned tensors would be unsigned, and SiLU is signed
+    for layer in (layer for layer in wide if layer.is_swish and signed[layer.inputs[0]]):
         x, ones = data(layer.node), np.ones(channel_count(network, layer.output))
         bounded = batch_norm(editor.at(layer.node), x, ones, 0 * ones, (-_WIDE_FLAT, _WIDE_FLAT))
         layer.node.replace_input_with(0, bounded)
@@ -131,13 +153,22 @@ def _gate_gelus(network: Network, wide: Collection[Layer]) -> tuple[str, ...]:
 
 
 def _scales_pixels(layer: Layer) -> bool:
+    return (means := _pixel_means(layer)) is not None and not means.any()
+
+
+def _subtracts_grey(layer: Layer) -> bool:
+    return (means := _pixel_means(layer)) is not None and bool((abs(means - 127.5) < 0.501).all())
+
+
+def _pixel_means(layer: Layer) -> Array | None:
+    """What a layer subtracts from the pixels before it scales them, if that is all it does."""
     if layer.op != "BatchNormalization" or layer.kind is not Kind.SCALE or len(layer.nodes) > 1:
-        return False
+        return None
     source = data(layer.node).producer()
     if source is not None and op_of(source) == "Transpose":
         source = data(source).producer()
     assert layer.weights is not None and layer.bias is not None
-    return op_of(source) == "Cast" and not layer.bias.any() and bool((layer.weights > 0).all())
+    return -layer.bias / layer.weights if op_of(source) == "Cast" and (layer.weights > 0).all() else None
 
 
 def _isolate(editor: Editor, network: Network, layer: Layer) -> None:

@@ -23,19 +23,22 @@ from edgekit.quantize.equalise import minimise, ties_of
 from edgekit.quantize.noise import NoiseModel
 from edgekit.quantize.sensitivity import Profile
 from edgekit.tidl.layers import Kind, Layer, Network
+from edgekit.tidl.simulate.arithmetic import signs
 
 _FORGONE = 0.1  # the gates left out may together add this share to the predicted noise
 _NOTICEABLE = 0.01  # of all the noise
-_ROUGH_STEPS = 30
+_ROUGH_STEPS = 14
 _WORTH_A_LAYER = 3.0  # the factor by which the ties must raise the sum's noise
 
 
 def choose_gates(network: Network, profiles: Mapping[str, Profile]) -> list[Layer]:
+    signed = signs(network)  # with an unsigned input, the result would turn unsigned
     candidates = [
         layer
         for layer in network.layers
         if (layer.is_swish or (layer.kind is Kind.TABLE and layer.op == "HardSwish"))
         and len(network.shape(layer.output)) == 4
+        and signed[layer.inputs[0]]
     ]
     if not candidates:
         return []

@@ -1,8 +1,9 @@
 """Fitting a network layer by layer, each on the quantized outputs of those before it."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import pairwise
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from edgekit.quantize.channels import channel_count, has_weights
 from edgekit.quantize.fit.ranges import choose_pin, covering, table_range
 from edgekit.quantize.fit.weights import Goal, WeightFitter, round_multipliers
 from edgekit.quantize.handoff import store
-from edgekit.quantize.propagation import Propagation
+from edgekit.quantize.propagation import PerFrame, Propagation
 from edgekit.quantize.sensitivity import Profile, plain_profile
 from edgekit.shell import quoted
 from edgekit.tensors import Array
@@ -29,6 +30,7 @@ from edgekit.tidl.simulate.precision import NARROW, WIDE
 from edgekit.tidl.simulate.ranges import extremes_for, range_name
 
 WIDE_ROOMS = (8, 4, 2)  # 16 bits can afford room for much more than was seen
+_ERRATIC = 2.5  # the highest peak over the usual one, from which the next frame may go far higher
 _UNNOTICED = 2e-7  # of the outputs' energy, for one layer
 
 
@@ -71,20 +73,28 @@ class Fitter:
     def run(self, handles: Mapping[Layer, str]) -> list[Loss]:
         """`handles` are the names by which the user can ask for layers in 16 bits."""
         layers, losses = self._network.layers, []
-        for layer in tracked(layers, "Fitting layers", len(layers)):
+        started: dict[Layer, Callable[[], PerFrame]] = {}
+        for layer, following in tracked(pairwise([*layers, None]), "Fitting layers", len(layers)):
+            assert layer is not None
             if layer.kind is not Kind.ARM:
+                samples = (started.pop(layer, None) or self._start_in_float(layer))()
+                if following and following.kind is not Kind.ARM:  # fitting keeps only one core busy
+                    started[following] = self._start_in_float(following)
                 name, remedy = self._network.origin(layer.output), self._remedy(layer, handles.get(layer))
-                losses.append(Loss(name, *self._fit(layer), remedy))
+                losses.append(Loss(name, *self._fit(layer, samples), remedy))
             elif self._flow.is_read(layer):
                 self._flow.run_on_arm(layer)
             self._flow.release(layer)
         self._editor.sweep()
         return losses
 
-    def _fit(self, layer: Layer) -> tuple[float, float]:
+    def _start_in_float(self, layer: Layer) -> Callable[[], PerFrame]:
+        sample = partial(self._weights.sample, layer) if self._is_fitted(layer) else None
+        return self._flow.start_in_float(layer, sample)
+
+    def _fit(self, layer: Layer, samples: PerFrame) -> tuple[float, float]:
         """Returns the noise from the layer's weights, and that from its output."""
         precision, is_fitted = self._precisions.get(layer, NARROW), self._is_fitted(layer)
-        samples = self._flow.run_in_float(layer, partial(self._weights.sample, layer) if is_fitted else None)
         of_weights = of_output = 0.0
         if layer.nodes and op_of(layer.nodes[-1]) == "Clip" and layer.pin is None:
             top, of_output = self._least_error(layer, precision)
@@ -93,7 +103,8 @@ class Fitter:
             extremes = extremes_for(self._limit(layer, precision), signed=self._is_signed(layer))
             self.ranges.setdefault(range_name(layer), extremes)  # an input may enter several subgraphs
         if is_fitted:
-            goal = Goal(samples[: self._fitted], self._sensitivity(layer.output, coherent=True), precision)
+            importance = self._sensitivity(layer.output, coherent=True)
+            goal = Goal(samples[: self._fitted], importance, self._activation(layer), precision)
             layer, of_weights = self._weights.fit(layer, goal)
         elif has_weights(layer) or layer.has_stored_operand:
             layer = round_multipliers(layer, precision.inner)
@@ -137,6 +148,12 @@ class Fitter:
             return np.zeros(channel_count(self._network, tensor))
         return found.coherent_sensitivity if coherent else found.sensitivity
 
+    def _activation(self, layer: Layer) -> Callable[[Array], Array] | None:
+        if layer.bounds[0] == 0:
+            return lambda rows: rows.clip(*layer.bounds)
+        found = self._profiles.get(layer.output)
+        return found.activated if found and found.activation else None
+
     def _is_signed(self, layer: Layer) -> bool:
         sources = () if layer.kind is Kind.INPUT else layer.inputs
         return is_signed(layer, [self._flow.formats[name].signed for name in sources])
@@ -157,4 +174,6 @@ class Fitter:
         if precision.output == 8:
             return top, error
         room = next((room for room in WIDE_ROOMS if error * room**2 < _UNNOTICED), WIDE_ROOMS[-1])
+        if np.median(profile.peaks.max(0) / (profile.peaks.mean(0) + 1e-30)) > _ERRATIC:
+            room = WIDE_ROOMS[0]
         return top * room, error * room**2

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from edgekit.graph.session import in_parallel
+from edgekit.graph.session import in_shares
 from edgekit.quantize.channels import by_channel
 from edgekit.quantize.sensitivity import Profile
 from edgekit.tensors import Array
@@ -48,7 +48,7 @@ def choose_pin(frames: Sequence[Array], profile: Profile, levels: int) -> tuple[
             found = np.flatnonzero(abs(part) > limit)
             return profile.clipping_cost(part[found], channels[found // rows[index].shape[1]], limit)
 
-        return float(np.mean(list(in_parallel(in_frame, range(len(rows))))) / rows[0].shape[1])
+        return float(np.mean(in_shares(in_frame, range(len(rows)))) / rows[0].shape[1])
 
     reach = max(float(profile.reach.max()), FAINTEST)
     best = power_above(max(min(float(profile.peaks.max()), 4 * reach), reach))

@@ -8,18 +8,25 @@ each fitted to what the earlier ones left, so the cost grows only linearly with 
 numpy factors in float64 only and has no triangular solve, which costs several times the time.
 """
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from edgekit.graph.session import in_shares
 from edgekit.tensors import Array
 from edgekit.tidl.simulate.arithmetic import FAINTEST, Format, largest_exact_bias, power_above
 
-PART = 1152  # inputs fitted together
+PART = 768  # inputs fitted together
 # The pull towards the float weights: a floor, and shares for scarce samples and for narrow ones.
 _AMPLE = 8  # samples per input
-_DAMPING, _SCARCITY, _NARROWNESS = 0.01, 0.15, 1.0
+_DAMPING, _SCARCITY, _NARROWNESS = 0.05, 0.15, 1.0
 BLOCK = 64
+_WORTH_SHARING = 1e7  # multiplications
+_CAUTION = 0.5  # a full refit lowers the error on these frames, and raises it on others
+_LEAST_TRUST, _FOR_GAINS = 0.15, 768  # below that trust there is no refit, and so many samples give the gains
+_ALIKE = 16  # samples that tell as much as one
+_GAIN_SPREAD, _GAIN_COMMON = 0.02, 0.05  # how far an output's gain may be off, and that of all outputs
 
 
 class Cholesky:
@@ -73,27 +80,67 @@ class Solution:
 def solve(problem: Problem) -> Solution:
     x, half = problem.inputs.astype(np.float32), 1 << (problem.bits - 1)
     unit = np.float32(1 / problem.source.scale)
-    residual = problem.targets - (problem.weights * unit) @ x
-    ideal = residual.mean(2) + np.float32(problem.bias_offset)
-
-    top = max(float(abs(problem.weights).max()), FAINTEST)
-    natural = power_above(top) / half
-    needed = float(abs(ideal).max()) if problem.has_bias else 0.0
-    room = largest_exact_bias(problem.source, problem.bits) * natural * float(unit)
-    missing = int(np.log2(power_above(needed / room))) if needed > room else 0
     # A refit shrinks the weights wherever the samples show only noise. Late layers see few images, and the
     # next image may have its signal just there.
     trust = min(x.shape[2] / (_AMPLE * x.shape[1]), 1.0)
-    # At half the step a few weights are cut short, and all the others gain a bit. Weights can also stand in
-    # for a bias that does not fit, but only ample samples show whether that holds on other frames.
-    finest = natural / 2 if problem.bits == 8 else natural
-    if trust < 1:
-        finest = max(finest, natural * power_above(max(needed / room, 0.5)))
-    steps = [step for step in dict.fromkeys([natural * 2**missing, natural, natural / 2]) if step >= finest]
+    problem, tried, residual = _with_gains(problem, x, is_refitted=trust >= _LEAST_TRUST)
+    ideal = residual.mean(2) + np.float32(problem.bias_offset)
+
+    natural = power_above(max(float(abs(problem.weights).max()), FAINTEST)) / half
+    needed = float(abs(ideal).max()) if problem.has_bias else 0.0
+    room = largest_exact_bias(problem.source, problem.bits) * natural * float(unit)
+    missing = int(np.log2(power_above(needed / room))) if needed > room else 0
+    fine = natural / 2 if problem.bits == 8 and _gains_by_halving(problem, x, natural) else natural
+    steps = [fine if needed <= room * fine / natural else natural * 2**missing]
+    if trust == 1 and steps != [fine]:  # weights can stand in for a bias, if ample samples show that it holds
+        steps = list(dict.fromkeys([*steps, natural, fine]))
     trials = [_Trial(problem, step, residual, ideal) for step in steps]
-    for start in range(0, x.shape[1], PART):
-        _fit_part(x[:, start : start + PART], slice(start, start + PART), trials, trust)
-    return min((trial.finish(x, missing) for trial in trials), key=lambda solution: solution.error)
+    trust *= _CAUTION if x.shape[1] > 1 else 1
+    for part in (slice(start, start + PART) for start in range(0, x.shape[1], PART)):
+        _fit_part(x[:, part], tried[:, part], part, trials, trust)
+    return min((trial.finish(x, tried, missing) for trial in trials), key=lambda solution: solution.error)
+
+
+def _with_gains(problem: Problem, x: Array, *, is_refitted: bool) -> tuple[Problem, Array, Array]:
+    """The problem with its gains put right, the inputs to try weights on, and the residuals on those."""
+    some = slice(None, None, 1 if is_refitted else x.shape[2] // _FOR_GAINS + 1)
+    weights = problem.weights / np.float32(problem.source.scale)
+    found = _product(weights, np.ascontiguousarray(x[:, :, some]))
+    gains = _gains(problem.targets[:, :, some], found)[:, :, None]
+    found *= -gains
+    found += problem.targets[:, :, some]
+    if not is_refitted:  # only the residuals' mean and spread count then, which two samples can hold
+        x = x.mean(2, keepdims=True).repeat(2, axis=2)
+        mean = problem.targets.mean(2, keepdims=True) - gains * (weights @ x)
+        found = mean + found.std(2, keepdims=True) * np.array([-1, 1], np.float32)
+    return replace(problem, weights=problem.weights * gains), x, found
+
+
+def _gains_by_halving(problem: Problem, x: Array, step: float) -> bool:
+    """At half the step a few weights are cut short, and all the others gain a bit."""
+    variance = np.ascontiguousarray(x[:, :, :: x.shape[2] // 48 + 1]).var(2) + 1
+    group, row, column = at = np.nonzero(abs(problem.weights) > 64 * step)
+    excess = np.square(abs(problem.weights[at]) / step - 64)
+    lost = (problem.importance[group, row] * variance[group, column]) @ excess
+    return bool(lost < problem.importance.sum(1) @ variance.sum(1) / 16)
+
+
+def _gains(targets: Array, found: Array) -> Array:
+    """What undoes the small gains that tables and multipliers have had so far, per output.
+
+    Regressing the targets on what was found would mistake noise for gain, and weaken rare strong results.
+    """
+    count = targets.shape[2]
+    t, y = (values - values.mean(2, keepdims=True) for values in (targets, found))
+    tt, ty, yy = (np.einsum("gon,gon->go", a, b).astype(np.float64) for a, b in ((t, t), (t, y), (y, y)))
+    tt += 1e-300
+    slopes = ty / tt
+    doubts = (yy / tt - slopes**2).clip(0) / max(count / _ALIKE, min(count, 16)) + (tt < 1e-299)
+    weights = 1 / (doubts + _GAIN_SPREAD**2)
+    common = ((weights * slopes).sum() + 1 / _GAIN_COMMON**2) / (weights.sum() + 1 / _GAIN_COMMON**2)
+    return np.asarray(
+        1 / (common + (slopes - common) * weights * _GAIN_SPREAD**2).clip(0.8, 1.25), np.float32
+    )
 
 
 class _Trial:
@@ -110,11 +157,11 @@ class _Trial:
         self.residual -= (self.bias - self.offset)[:, :, None]
         self.unseen, self.rounding = np.zeros(self.bias.shape), np.zeros(self.bias.shape)
 
-    def finish(self, x: Array, missing_bits: int) -> Solution:
-        self._anchor(x)
+    def finish(self, x: Array, tried: Array, missing_bits: int) -> Solution:
+        self._anchor(x, tried)
         mean = self.residual.mean(2)
         bias = self._round_bias(self.bias + mean)
-        squares = np.einsum("gon,gon->go", self.residual, self.residual) / x.shape[2]
+        squares = np.einsum("gon,gon->go", self.residual, self.residual) / tried.shape[2]
         seen = squares - mean**2 + (self.bias + mean - bias) ** 2
         importance = self.problem.importance * self.unit**2
         return Solution(
@@ -125,7 +172,7 @@ class _Trial:
             missing_bits,
         )
 
-    def _anchor(self, x: Array) -> None:
+    def _anchor(self, x: Array, tried: Array) -> None:
         """TIDL takes the scale from the largest weight, so one must lie in the upper half of the grid."""
         integers, least = self.integers, self.half // 2 + 1
         if max(integers.max(), -integers.min()) < least:
@@ -133,7 +180,7 @@ class _Trial:
             harm = (least - abs(integers)) ** 2 * energy * (self.problem.importance[:, :, None] + 1e-300)
             group, row, column = at = np.unravel_index(harm.argmin(), harm.shape)
             raised = np.copysign(least, integers[at])
-            self.residual[group, row] -= (raised - integers[at]) * x[group, column]
+            self.residual[group, row] -= (raised - integers[at]) * tried[group, column]
             integers[at] = raised
 
     def _round_bias(self, ideal: Array) -> Array:
@@ -146,9 +193,10 @@ class _Trial:
         return np.asarray(integers * step, np.float32)
 
 
-def _fit_part(x: Array, part: slice, trials: list[_Trial], trust: float) -> None:
+def _fit_part(x: Array, tried: Array, part: slice, trials: list[_Trial], trust: float) -> None:
     _, size, count = x.shape
-    moments = x @ x.mT
+    jobs: list[Callable[[], Array]] = [lambda: x @ x.mT, lambda: _pulls(tried, trials, trust)]
+    moments, pulls = in_shares(lambda job: job(), jobs)
     moments /= count
     energy, squared_mean = np.diagonal(moments, axis1=1, axis2=2).copy(), np.square(x.mean(2))
     variance = (energy - squared_mean).clip(0)
@@ -159,10 +207,6 @@ def _fit_part(x: Array, part: slice, trials: list[_Trial], trust: float) -> None
     moments[:, np.arange(size), np.arange(size)] += ridge + 1e-4 * squared_mean  # the last keeps float32 safe
     factor = Cholesky(moments.take(order, 1).take(order, 2))
 
-    shifts = np.concatenate([trial.residual.mean(2) for trial in trials], axis=1)[:, None]
-    pulls = np.concatenate([x @ trial.residual.mT for trial in trials], axis=2) / count
-    for_bias = x.mean(2, keepdims=True) * shifts
-    pulls = for_bias + trust * (pulls - for_bias)
     start = np.concatenate([trial.integers[:, :, part].mT for trial in trials], axis=2)
     rounded = np.empty_like(start)
     rounded[:, order] = _round_in_turn(
@@ -173,9 +217,26 @@ def _fit_part(x: Array, part: slice, trials: list[_Trial], trust: float) -> None
     for trial, integers in zip(trials, np.split(rounded.mT, len(trials), axis=1), strict=True):
         change = integers - trial.integers[:, :, part]
         trial.integers[:, :, part] = integers
-        trial.residual -= change @ x
+        trial.residual -= _product(change, tried)
         trial.unseen += (np.square(change) @ (ridge + (1 - trust) * variance)[:, :, None])[:, :, 0]
         trial.rounding += left_over
+
+
+def _pulls(x: Array, trials: list[_Trial], trust: float) -> Array:
+    """On each weight: all of what the bias could not take up, and a share of the rest."""
+    shifts = np.concatenate([trial.residual.mean(2) for trial in trials], axis=1)[:, None]
+    for_bias = x.mean(2, keepdims=True) * shifts
+    pulls = np.concatenate([x @ trial.residual.mT for trial in trials], axis=2) / x.shape[2]
+    return np.asarray(for_bias + trust * (pulls - for_bias))
+
+
+def _product(left: Array, right: Array) -> Array:
+    """In the same halves however many cores there are, so that it rounds alike."""
+    if left.size * right.shape[2] < _WORTH_SHARING:
+        return np.asarray(left @ right)
+    result, middle = np.empty((*left.shape[:2], right.shape[2]), np.float32), right.shape[2] // 2
+    in_shares(lambda half: np.matmul(left, right[..., half], out=result[..., half]), np.s_[:middle, middle:])
+    return result
 
 
 def _narrowness(moments: Array, x: Array, variance: Array) -> float:

@@ -1,6 +1,7 @@
 """Fitting one layer's weights and bias to samples of its float results."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 from edgekit.graph.editor import Editor
 from edgekit.graph.folding import batch_norm
 from edgekit.graph.nodes import data, name_of
-from edgekit.graph.session import in_parallel
+from edgekit.graph.session import in_shares
 from edgekit.quantize.channels import by_channel, channel_count
 from edgekit.quantize.fit import rounding
 from edgekit.quantize.handoff import matrix_of, with_matrix
@@ -18,7 +19,12 @@ from edgekit.tensors import Array
 from edgekit.tidl.layers import Kind, Layer
 from edgekit.tidl.simulate.arithmetic import Precision, natural_scale, pool_fraction, pool_window
 
-_SAMPLES_PER_INPUT, _FEWEST_SAMPLES, _MOST_SAMPLES = 16, 8192, 12288
+_SAMPLES_PER_INPUT, _FEWEST_SAMPLES, _MOST_SAMPLES = 8, 3072, 6144
+_FEW_OUTPUTS, _AMPLE = 8, 8  # of a head; and its samples per input
+_TELLS_DEATH, _DEAD_SPANS = 256, 2  # samples; and how far below 0 a channel stays, in its own spans
+_GROUPED_VALUES = 6_000_000
+_HEAD_SAMPLES = 12288  # few of them lie near a threshold
+_LEAST_SHARE, _MOST_SHARE = 0.01, 10  # of a sample in a head's fit, against the usual
 _WORTH_A_LAYER = 0.5  # a layer that makes room for a bias must halve the error
 _DIVIDER_GAIN = 127 / 128  # the nearest to 1 that an int8 weight gets
 
@@ -27,6 +33,7 @@ _DIVIDER_GAIN = 127 / 128  # the nearest to 1 that an int8 weight gets
 class Goal:
     targets: PerFrame  # samples of the float results, before the activation
     importance: Array  # per channel
+    activated: Callable[[Array], Array] | None  # what becomes of such samples
     precision: Precision
 
 
@@ -67,34 +74,42 @@ class WeightFitter:
         return gain
 
     def _chosen(self, layer: Layer, frame: int) -> Array:
-        _, _, inputs, taps = matrix_of(layer).shape
+        groups, outputs, inputs, taps = matrix_of(layer).shape
         wanted = min(
             max(_SAMPLES_PER_INPUT * min(inputs * taps, rounding.PART), _FEWEST_SAMPLES), _MOST_SAMPLES
         )
         total = math.prod(self._network.shape(layer.output)) // channel_count(self._network, layer.output)
+        if groups > 1:  # the errors of many groups average out
+            wanted = min(wanted, max(_GROUPED_VALUES // (groups * inputs * taps), 4 * _AMPLE * inputs * taps))
+        elif outputs <= _FEW_OUTPUTS:
+            wanted = _HEAD_SAMPLES
         return positions(total, -(-wanted // self._fitted), frame)
 
     def _solve(self, layer: Layer, goal: Goal, gain: float = 1.0) -> rounding.Solution:
         matrix, shape = matrix_of(layer), self._network.shape(layer.output)
         groups, outputs = matrix.shape[:2]
         frames = self._flow.quantized[layer.inputs[0]]
-        gathered = in_parallel(
+        gathered = in_shares(
             lambda frame: patches(layer, frames[frame], shape, self._chosen(layer, frame)),
             range(self._fitted),
         )
-        inputs = np.concatenate(list(gathered), axis=1)
+        inputs = np.concatenate(gathered, axis=1)
         floors = goal.precision.inner > goal.precision.output and layer.pin is not None
+        targets = np.concatenate(goal.targets, axis=1)
+        if layer.bounds[0] == 0:
+            _raise_dead_channels(targets)
         problem = rounding.Problem(
             inputs=inputs.reshape(groups, -1, inputs.shape[1]),
             source=self._flow.formats[layer.inputs[0]],
-            targets=np.concatenate(goal.targets, axis=1).reshape(groups, outputs, -1),
+            targets=targets.reshape(groups, outputs, -1),
             weights=matrix.reshape(groups, outputs, -1) / np.float32(gain),
             importance=goal.importance.reshape(groups, outputs),
             bits=goal.precision.inner,
             has_bias=layer.op != "MatMul",
             bias_offset=(layer.bounds[1] - layer.bounds[0]) / 512 if floors else 0.0,
         )
-        return rounding.solve(problem)
+        is_head = groups == 1 and outputs <= _FEW_OUTPUTS and inputs.shape[1] >= _AMPLE * len(inputs)
+        return rounding.solve(_focused(problem, goal.activated) if is_head and goal.activated else problem)
 
     def _divider(self, layer: Layer, bits: int) -> Layer:
         """Runs a layer that puts the input on a grid `bits` coarser, which leaves room for a larger bias."""
@@ -115,6 +130,31 @@ class WeightFitter:
         reader.replace_input_with(0, scaled)
         if self._flow.formats[divider.output].bits > 8:
             self.added_wide.append(name_of(scaled))
+
+
+def _raise_dead_channels(targets: Array) -> None:
+    """Far below a Relu a smaller bias does as well, and leaves the others a finer grid."""
+    highs = targets.max(1)
+    if targets.shape[1] >= _TELLS_DEATH and len(dead := np.flatnonzero(highs < 0)):
+        safe = _DEAD_SPANS * (targets[dead].min(1) - highs[dead])
+        targets[dead] += (safe - highs[dead]).clip(0)[:, None]
+
+
+def _focused(problem: rounding.Problem, activated: Callable[[Array], Array]) -> rounding.Problem:
+    """Samples drawn again by how much of their error passes the activation.
+
+    A head's largest errors lie where its score is 0 either way, and would decide the fit.
+    """
+    [targets], [inputs], [weights] = problem.targets, problem.inputs, problem.weights
+    found = (weights / np.float32(problem.source.scale)) @ inputs
+    found += np.median(targets - found, axis=1, keepdims=True)
+    gaps = np.where(found == targets, np.inf, found - targets)
+    passed = problem.importance[0] @ np.square((activated(found) - activated(targets)) / gaps)
+    if not passed.any():
+        return problem
+    shares = (passed / passed.mean()).clip(_LEAST_SHARE, _MOST_SHARE).cumsum()
+    drawn = np.searchsorted(shares, (np.arange(len(shares)) + 0.5) * shares[-1] / len(shares))
+    return replace(problem, inputs=problem.inputs.take(drawn, 2), targets=problem.targets.take(drawn, 2))
 
 
 def round_multipliers(layer: Layer, bits: int, finest: float = math.inf) -> Layer:
