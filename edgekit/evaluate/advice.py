@@ -1,5 +1,6 @@
 """Commands to try next, which work as printed in the folder where eval ran."""
 
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from pathlib import Path
@@ -19,8 +20,21 @@ from edgekit.options import PathLike
 from edgekit.recipe import CompileSettings, Preprocess, Recipe
 from edgekit.shell import path_word, quoted
 
+NO_CALIBRATION = "CALIBRATION_FRAMES"
+_HALF = 0.5
 _IN_FLOAT_MODEL = ("shape", "cut", "argmax")
 _SAME_MODEL_DB = 80.0  # cleaning a graph changes only the last bits
+
+
+Changes = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Retry:
+    """A compile with a bundle's own settings, but for some changes."""
+
+    model: Path | None  # else that of edgekit.toml
+    keywords: Changes  # those that differ from edgekit.toml
 
 
 @dataclass(frozen=True)
@@ -34,7 +48,17 @@ class Commands:
     name: str | None = None
 
     def compile(self, **changes: Any) -> str:
-        """The bundle's own settings with `changes`, into a folder beside it."""
+        """Into a folder beside the bundle."""
+        path, retry = self.bundle.path, self.retry(**changes)
+        beside = path if path.name not in ("", "..") else path.resolve()
+        words = ["compile", *map(path_word, filter(None, [retry.model]))]
+        words += ["--calib", path_word(self.calibration) if self.calibration else NO_CALIBRATION]
+        words += ["-o", path_word(beside) + "-retry"]
+        for key, value in retry.keywords.items():
+            words += Compile.options()[key].words(value)
+        return self._line(words)
+
+    def retry(self, **changes: Any) -> Retry:
         manifest, recipe, path = self.bundle.manifest, self.recipe, self.bundle.path
         defaults = asdict(Preprocess()) | asdict(CompileSettings())
         in_file = asdict(recipe.preprocess) | asdict(recipe.compile)
@@ -42,46 +66,43 @@ class Commands:
         used |= asdict(manifest.preprocess) | {"sdk": manifest.tools}
         used |= {"toolchain": self.tools.toolchain, "toolchain_python": self.tools.toolchain_python}
         used["prototxt"] = used.get("prototxt") and path_word(path / PROTOTXT)
-        words = ["compile"]
+        used.pop("max_drop", None)  # it needs a task, which the bundle does not keep
+        model = None
         if not (recipe.model and recipe.model.name == manifest.recipe.get("model")):
-            words.append(path_word(self._model or path / FLOAT))
+            model = self._model or path / FLOAT
             if not self._model:
                 used = {key: value for key, value in used.items() if key not in _IN_FLOAT_MODEL}
-        beside = path if path.name not in ("", "..") else path.resolve()
-        words += [
-            "--calib",
-            path_word(changes.pop("calib", self.calibration or self.data)),
-            "-o",
-            path_word(beside) + "-retry",
-        ]
         for key, value in changes.items():
             used[key] = [*used.get(key, ()), *value] if isinstance(value, list) else value
-        for key, value in used.items():
-            if value is not None and (tuple(value) if isinstance(value, list) else value) != in_file[key]:
-                words += Compile.options()[key].words(value)
-        return self._line(words)
+        differing = {
+            key: value
+            for key, value in used.items()
+            if value is not None and (tuple(value) if isinstance(value, list) else value) != in_file[key]
+        }
+        return Retry(model, differing)
 
-    def more_precise(self, layer: SharedLayer | None) -> str | None:
-        """Gives a layer, or else all of them, 16 bits, or float if it has those."""
+    def more_precise(self, layer: SharedLayer | None) -> Iterator[Changes]:
+        """The cheapest first: 16 bits for a layer, or float if it has those; then more, and then all."""
         used, in_file = self.bundle.manifest.recipe, self.recipe.compile
         budget, is_widest = used.get("max_16bit"), self.bundle.manifest.bits == 16
         if layer and (is_widest or layer.bits > 8):
-            return self.on_arm(layer.name)
-        if budget is not None and budget < 1:  # naming a layer could exceed it
-            return self.compile(max_16bit=round(min(2 * budget + 0.1, 1), 2))
-        if layer and layer.entry == layer.simulated and is_listable(layer.name):
-            return self.compile(layer_16bit=[layer.name])
-        if is_widest or in_file.layer_16bit or in_file.max_16bit is not None:  # --bits refuses them
-            return None
-        return self.compile(bits=16, max_16bit=None, layer_16bit=None)
+            yield from filter(None, [self.on_arm(layer.name)])
+        elif budget is not None and budget < 1:  # naming a layer could exceed it
+            yield {"max_16bit": round(min(2 * budget + 0.1, 1), 2)}
+        elif layer and layer.entry == layer.simulated and is_listable(layer.name):
+            yield {"layer_16bit": [layer.name]}
+        if not is_widest and used.get("method") == "static" and (budget or 0) < _HALF:
+            yield {"max_16bit": _HALF}
+        if not (is_widest or in_file.layer_16bit or in_file.max_16bit is not None):  # --bits refuses them
+            yield {"bits": 16, "max_16bit": None, "layer_16bit": None}
 
-    def on_arm(self, tensor: str, op: str | None = None) -> str | None:
+    def on_arm(self, tensor: str, op: str | None = None) -> Changes | None:
         """Keeps the layer behind a tensor in float, if it is offloaded and, given `op`, of that kind."""
         nodes, manifest = nodes_behind(self.bundle, tensor), self.bundle.manifest
         on_arm = {node.name for node in manifest.offload.cpu_nodes}
         if not nodes or nodes[0].name in on_arm or op not in (None, nodes[0].op_type):
             return None
-        return self.compile(keep_on_arm=[node.name for node in nodes], min_offload=0.0)
+        return {"keep_on_arm": [node.name for node in nodes], "min_offload": 0.0}
 
     def deploy(self, *, cpu: bool) -> str:
         name = self.name or deployed_name(self.bundle)

@@ -2,20 +2,21 @@
 
 import math
 import statistics
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 from edgekit.data.frames import Frames, spaced
 from edgekit.evaluate import verdict
-from edgekit.evaluate.advice import Commands
+from edgekit.evaluate.advice import NO_CALIBRATION, Changes, Commands
 from edgekit.evaluate.comparison import OutputComparison
 from edgekit.evaluate.fingerprints import Colours, Fingerprints, own_frames
 from edgekit.evaluate.ladder import Evaluation
 from edgekit.evaluate.layers import Culprit, Layers
 from edgekit.evaluate.results import LayerError, Verdict
 from edgekit.evaluate.tasks import Task, TaskScore
+from edgekit.evaluate.trials import Compiler, Trials
 from edgekit.graph.session import mapper_for
 from edgekit.quantize.fit import WIDE_ROOMS
 from edgekit.recipe import EvalSettings
@@ -33,6 +34,7 @@ _LOST_AGREEMENT = 0.7
 _FEWEST_SCORED = 30
 _SIMULATOR = "The simulator is the first step to lose accuracy, so quantization is at fault."
 _CALIBRATION = "The simulator is the first step to lose accuracy, and calibration is at fault"
+_RECALIBRATE = "Calibrate on other frames like these, and keep these for testing."
 _MIRRORED = (
     "The colour channels look swapped: these frames resemble the calibration frames only with red and "
     "blue exchanged."
@@ -54,15 +56,15 @@ class Diagnosis:
     task: Task[Any] | None
     limits: EvalSettings
     commands: Commands
+    compiler: Compiler
 
     @cached_property
     def verdict(self) -> Verdict:
         steps = (self._preprocessing, self._float, self._simulator, self._beyond_simulator)
         found = next(filter(None, (step() for step in steps)), None) or self._healthy()
-        needs_frames = found.stage in ("quantization", "compiler") or self._swap_gain
-        if found.command and needs_frames and not self.commands.calibration:
+        if found.command and NO_CALIBRATION in found.command:
             return replace(
-                found, text=f"{found.text} Give --calib your calibration frames in place of these."
+                found, text=f"{found.text} Put your calibration frames in place of {NO_CALIBRATION}."
             )
         return found
 
@@ -137,8 +139,7 @@ class Diagnosis:
         are_images = self.frames.adapters and self.evaluation.bundle.manifest.adapters
         if not self._is_mirrored or (are_images and self.sim_loss is None):
             return None
-        text = f"{_MIRRORED} Mend whichever set is wrong. If these frames are right, calibrate on them."
-        return Verdict("preprocessing", text, self.commands.compile(calib=self.commands.data))
+        return Verdict("preprocessing", f"{_MIRRORED} Mend whichever set is wrong.")
 
     def _float(self) -> Verdict | None:
         """A limit that the float model misses, or leaves unchecked, is not quantization's fault."""
@@ -165,28 +166,33 @@ class Diagnosis:
             return None
         if self._clipping:
             first = next(iter(self._clipping))
-            text = f"{_CALIBRATION}: values clip from {first!r} on. Calibrate on frames like these."
-            return Verdict("calibration", text, self.commands.compile(calib=self.commands.data), first)
+            text = f"{_CALIBRATION}: values clip from {first!r} on. {_RECALIBRATE}"
+            return Verdict("calibration", text, None, first)
         for output in self.evaluation.top.simulated.outputs:
             name = output.spec.name
-            if any(output.collapse.faults()) and (command := self.commands.on_arm(name, "Concat")):
+            if any(output.collapse.faults()) and (changes := self.commands.on_arm(name, "Concat")):
                 text = f"{_SIMULATOR} The parts of {name!r} share one scale."
-                return Verdict("quantization", text, command, name)
+                return self._with_remedy(text, [changes, *self.commands.more_precise(None)], name)
         used = statistics.median([_share_used(layer) for layer in self.layer_errors] or [1.0])
         if self.limits.data and used < _UNUSED_RANGE:
             text = (
                 f"{_CALIBRATION}: these frames use only {used:.1%} of a typical layer's range. Check that "
-                "both sets are in the same units, and calibrate on frames like these."
+                f"both sets are in the same units. {_RECALIBRATE}"
             )
-            return Verdict("calibration", text, self.commands.compile(calib=self.commands.data))
+            return Verdict("calibration", text)
         text = f"{_SIMULATOR} {self.sim_loss}"
         culprit = self._broken_layer or self._culprit(self.layer_errors)
         if culprit is None:
-            return Verdict("quantization", text, self.commands.more_precise(None))
+            return self._with_remedy(text, self.commands.more_precise(None))
         worst = culprit.layer
         text += f" The most harmful layer is {worst.tensor!r} ({worst.op}), at {worst.local_sqnr_db:.1f} dB."
-        command = self.commands.more_precise(self.layers.by_name[worst.tensor])
-        return Verdict("quantization", text, command, worst.tensor)
+        remedies = self.commands.more_precise(self.layers.by_name[worst.tensor])
+        return self._with_remedy(text, remedies, worst.tensor)
+
+    def _with_remedy(self, text: str, remedies: Iterable[Changes], layer: str | None = None) -> Verdict:
+        trials = Trials(self.commands, self.compiler, self.frames, self.evaluation.reference)
+        found, command = trials.first_that_helps(remedies)
+        return Verdict("quantization", f"{text} {found}", command, layer)
 
     def _beyond_simulator(self) -> Verdict | None:
         measured = next(
@@ -204,7 +210,8 @@ class Diagnosis:
         checks = self.evaluation.bundle.manifest.checks
         if layer := next((check.layer for check in checks if check.status == "failed" and check.layer), None):
             text += f" TI's artifacts first differ from the simulator at {layer!r}."
-            return Verdict("compiler", text, self.commands.on_arm(layer), layer)
+            changes = self.commands.on_arm(layer)
+            return Verdict("compiler", text, self.commands.compile(**changes) if changes else None, layer)
         text += " Compiling again compares TI's artifacts with the simulator, layer by layer."
         return Verdict("compiler", text, self.commands.compile())
 

@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import Unpack
+from typing import Any, Unpack
 
 from edgekit.boards import last_deployment, resolve_board
 from edgekit.bundle import CALIBRATION, CHECK_FRAMES, CHECK_RESULTS, FLOAT, SCALES, SIM, Bundle
@@ -12,7 +13,7 @@ from edgekit.bundle.sources import require_current
 from edgekit.commands import Eval
 from edgekit.data.frames import Frames, open_frames, without_masks
 from edgekit.errors import CheckFailed, EnvironmentFault, InputError
-from edgekit.evaluate.advice import Commands
+from edgekit.evaluate.advice import Commands, Retry
 from edgekit.evaluate.diagnosis import Diagnosis
 from edgekit.evaluate.fingerprints import own_frames
 from edgekit.evaluate.ladder import (
@@ -25,6 +26,7 @@ from edgekit.evaluate.summary import evidence_of, result_of
 from edgekit.evaluate.tasks import open_task
 from edgekit.keywords import EvalKeywords
 from edgekit.options import PathLike, override
+from edgekit.progress import quietly
 from edgekit.recipe import (
     EvalSettings,
 )
@@ -70,7 +72,7 @@ def eval(bundle: PathLike | None = None, **keywords: Unpack[EvalKeywords]) -> Ev
             raise CheckFailed(f"The board is at fault: {error.cause}", f"Run: {again}") from error
         if place.name == "board" and ("toolchain" in given.overrides or evaluation.top.loss(settings)):
             evaluation.emulate(_emulator(opened, given))
-        diagnosis = Diagnosis(evaluation, frames, job, settings, commands)
+        diagnosis = Diagnosis(evaluation, frames, job, settings, commands, partial(_retry, given.config))
         result = result_of(diagnosis, with_layers=given.layers or page is not None, are_real=are_real)
         result = replace(result, warnings=(*notes, *result.warnings))
         if page and (
@@ -79,6 +81,14 @@ def eval(bundle: PathLike | None = None, **keywords: Unpack[EvalKeywords]) -> Ev
             note = f"{page} embeds pictures of {count} of your frames. --no-pictures leaves them out."
             result = replace(result, notes=(note,))
     return result
+
+
+def _retry(config: Path | None, retry: Retry, calib: Path, folder: Path) -> Path:
+    from edgekit.workflows.compile import compile
+
+    keywords: Any = retry.keywords | {"toolchain": "none", "config": config}
+    with quietly():
+        return compile(retry.model, calib, folder, **keywords).bundle
 
 
 def _frames(bundle: Bundle, data: Path | None) -> tuple[Path, Frames, bool]:

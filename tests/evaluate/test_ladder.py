@@ -156,15 +156,14 @@ def test_calibration_on_a_tenth_of_the_range():
     result = evaluate(code=1)
     assert (result["verdict"]["stage"], losers(result)) == ("calibration", ["sim"])
     assert all(repr(name) in result["warnings"][0] for name in ("first", "second", "y"))
-    assert evaluate(bundle=follow(result["verdict"]["command"])["bundle"])["verdict"]["stage"] == "none"
+    assert result["verdict"]["command"] is None  # it would have to calibrate on the test frames
 
 
 def test_calibration_on_a_hundred_times_the_range():
     np.save("loud.npy", 100 * np.load("calib.npy"))
     recompile("net.onnx", "loud.npy")
     verdict = evaluate(code=1)["verdict"]
-    assert verdict["stage"] == "calibration"
-    assert evaluate(bundle=follow(verdict["command"])["bundle"])["verdict"]["stage"] == "none"
+    assert (verdict["stage"], verdict["command"]) == ("calibration", None)
 
 
 def damage(bundle, place):
@@ -237,8 +236,27 @@ def test_other_frames_of_the_same_name_are_not_taken_for_the_calibration_frames(
     np.save("calib.npy", np.load("calib.npy") / 2)
     damage(BUNDLE, 0)
     verdict = evaluate(code=1)["verdict"]
-    assert "--calib test.npy" in verdict["command"]
-    assert verdict["text"].endswith("in place of these.")
+    assert verdict["command"] is None
+    assert "The calibration frames have moved" in verdict["text"]
+
+
+def test_a_remedy_is_offered_with_the_gain_that_it_gives():
+    recompile("net.onnx", "calib.npy", "--max-16bit", "0")
+    before = evaluate("--max-mad", "1e-9", code=1)
+    after = evaluate(bundle=follow(before["verdict"]["command"])["bundle"])
+    figures = [result["outputs"][0]["sqnr_db"] for result in (before, after)]
+    assert "from {:.1f} to {:.1f} dB".format(*figures) in before["verdict"]["text"]
+    assert figures[1] >= figures[0] + 1
+
+
+def test_no_remedy_is_offered_where_none_helps():
+    recompile("net.onnx", "calib.npy", "--bits", "16")
+    verdict = evaluate("--max-mad", "1e-9", code=1)["verdict"]
+    if verdict["command"]:  # one layer on the Arm may still gain
+        verdict = evaluate("--max-mad", "1e-9", bundle=follow(verdict["command"])["bundle"], code=1)[
+            "verdict"
+        ]
+    assert (verdict["stage"], verdict["command"]) == ("quantization", None)
 
 
 def test_scores_that_collapse_beside_boxes():

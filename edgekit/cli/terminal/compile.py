@@ -157,7 +157,7 @@ def _show_cost(screen: Screen, cost: Quantization) -> None:
         f"{cost.added_layers} layer(s) added, {cost.wide_layers or 'none'} in 16 bits{share}.",
     )
     if losses := [(loss.tensor, f"{loss.share:.0%}", loss.cause, loss.remedy) for loss in cost.worst_layers]:
-        screen.table(("loses most (predicted)", "of the noise", "in its", "what would help"), losses)
+        screen.table(("loses most (predicted)", "of the noise", "in its", "to widen it"), losses)
 
 
 def _share(offload: Offload) -> str:
