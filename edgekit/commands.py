@@ -8,12 +8,14 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar, Literal, Self, get_type_hints
 
+from edgekit.errors import InputError
 from edgekit.options import NOT_NEGATIVE, POSITIVE, Option, option, options_of, override
-from edgekit.recipe import Recipe, load_recipe, required
+from edgekit.recipe import EvalSettings, Recipe, load_recipe, required
 
 _TOOLS = ("compile.toolchain", "compile.toolchain_python")
 _OFFLOAD = ("sdk", "shape", "skip_rewrite", "approximate", "keep_on_arm", "min_offload")
 _HEADS = ("cut", "argmax", "meta_arch_type", "prototxt")
+_TASK = ("task", "classes", "task_output", "ignore_index", "layout", "box_format", "confidence")
 _OUTPUT = "-o --output"
 
 
@@ -161,11 +163,25 @@ class Compile(OnModel, OverSsh, Writing):
     """Quantize MODEL to int8 and compile it with TIDL."""
 
     POSITIONAL = ("calib", "output")
-    KEYS = ("preprocess", "compile")
+    KEYS = ("preprocess", "compile", *(f"eval.{key}" for key in _TASK))
 
     calib: Path | None = option(None, "A folder of images, an .npy or an .npz.", "DATA")
     output: Path | None = option(None, "The folder to write.", "BUNDLE", flag=_OUTPUT)
     board: str | None = option(None, "Compile for the SDK of this board.", "NAME")
+    labels: Path | None = option(None, "For --max-drop: those of the calibration frames.", "PATH")
+
+    @property
+    def task_target(self) -> EvalSettings | None:
+        """The task of [eval], without its frames, labels and limits."""
+        recipe, calib = self.recipe, self.calib or self.recipe.calib
+        if not recipe.compile.max_drop:
+            if self.labels or not self.overrides.keys().isdisjoint(_TASK):
+                raise InputError(
+                    "`compile` uses a task only for --max-drop.", "Add that, or leave the task out."
+                )
+            return None
+        task = {key: getattr(recipe.eval, key) for key in _TASK}
+        return EvalSettings(data=calib, labels=self.labels, max_drop=recipe.compile.max_drop, **task)
 
 
 @dataclass(frozen=True, kw_only=True)

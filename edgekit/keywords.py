@@ -62,6 +62,7 @@ class MatchKeywords(TypedDict, total=False):
 
 class CompileKeywords(TypedDict, total=False):
     board: str | None
+    labels: PathLike | None
     mean: Sequence[float] | float | None
     std: Sequence[float] | float | None
     bgr: bool | None
@@ -79,6 +80,7 @@ class CompileKeywords(TypedDict, total=False):
     bits: Literal[8, 16] | None
     max_16bit: float | None
     min_sqnr: float | None
+    max_drop: Mapping[str, float] | None
     layer_16bit: Sequence[str] | str | None
     skip_rewrite: Sequence[str] | str | None
     approximate: Sequence[str] | str | None
@@ -92,6 +94,13 @@ class CompileKeywords(TypedDict, total=False):
     toolchain: PathLike | None
     toolchain_python: PathLike | None
     timeout: float | None
+    task: Literal["classify", "segment", "detect"] | None
+    classes: PathLike | None
+    task_output: Sequence[str] | str | None
+    ignore_index: Sequence[int] | int | None
+    layout: Literal["boxes-scores", "yolov5", "yolov8", "yolox", "rows"] | None
+    box_format: Literal["xyxy", "yxyx", "xywh", "cxcywh"] | None
+    confidence: float | None
     config: PathLike | None
     overwrite: bool | None
     accept_host_key: bool | None

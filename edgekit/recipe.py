@@ -99,6 +99,9 @@ class CompileSettings(Table):
         limit=POSITIVE,
         example=25,
     )
+    max_drop: dict[str, float] = option(
+        {}, "The same for a task's score, which may fall by this, such as top1=0.01.", "METRIC=SHARE"
+    )
     layer_16bit: tuple[str, ...] = option((), "Give 16 bits to a layer, named by its node or output.", "NAME")
     skip_rewrite: tuple[str, ...] = option((), "Leave out a rewrite, or all of them.", "RULE|all")
     approximate: tuple[str, ...] = option((), "Allow an inexact rewrite, and show its error.", "RULE")

@@ -10,15 +10,11 @@ from edgekit.compiler.result import CompileResult, Quantization
 from edgekit.compiler.search import choose_widths
 from edgekit.frontend.source import ModelSource
 from edgekit.progress import stage
-from edgekit.recipe import Recipe
 from edgekit.tidl.artifacts import faults_of
-from edgekit.toolchain import Toolchain
 
 
-def build(
-    recipe: Recipe, model: ModelSource, data: Path, folder: Path, tools: Toolchain | None
-) -> CompileResult:
-    job, settings = stages.Job.of(recipe, folder, tools), recipe.compile
+def build(job: stages.Job, model: ModelSource, data: Path) -> CompileResult:
+    settings, folder, tools = job.recipe.compile, job.folder, job.tools
     with stage("Reading the model and frames"):
         source = read_model(model, settings)
         calibration = stages.read_frames(job, source, data)

@@ -6,6 +6,7 @@ from typing import Literal
 
 from edgekit.bundle import Check, Offload
 from edgekit.evaluate.results import OutputResult
+from edgekit.evaluate.tasks import TaskScore
 from edgekit.quantize import Quantized
 from edgekit.rewrite import Rewrite
 from edgekit.tidl.artifacts import Fault
@@ -19,6 +20,7 @@ class ExpectedError:
     held_back: bool  # false if calibration saw these frames
     mad: float
     outputs: tuple[OutputResult, ...]
+    task: TaskScore | None = None  # for --max-drop
 
 
 @dataclass(frozen=True)

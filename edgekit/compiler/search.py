@@ -9,12 +9,13 @@ from pathlib import Path
 from edgekit import bundle
 from edgekit.compiler import stages
 from edgekit.compiler.preparation import Prepared, UserModel
+from edgekit.compiler.targets import MARGIN_DB
 from edgekit.progress import stage
 from edgekit.quantize.precision import WideRequest
 from edgekit.tidl.layers import STEEP, Kind
 
 _GOOD_DB, _USABLE_DB, _RUINED_DB = 25.0, 20.0, 6.0
-_WORTH_DB = _MARGIN_DB = 1.0
+_WORTH_DB = 1.0
 _MOST_CORRECTION = 4
 _USUAL_SHARE = 0.25
 _WRITTEN = (bundle.MODEL, bundle.SIM, bundle.SCALES)
@@ -29,6 +30,10 @@ class Attempt:
     @property
     def sqnr_db(self) -> float:
         return self.predicted.sqnr_db
+
+    @property
+    def spare_db(self) -> float:
+        return self.predicted.standing.spare_db
 
     @property
     def share(self) -> float:
@@ -53,18 +58,17 @@ def choose_widths(
         with stage("Predicting the chip"):
             return Attempt(own, handed, stages.predict(job, source.meta, handed, calibration))
 
-    target = job.recipe.compile.min_sqnr
-    searches = target is not None and job.recipe.compile.method == "static" and not job.wide.whole_model
+    searches = job.has_target and job.recipe.compile.method == "static" and not job.wide.whole_model
     tried = [best := attempt(replace(job.wide, budget=None) if searches else job.wide)]
-    if searches and target is not None:
-        requests = _towards(target, job.wide, tried)
+    if searches:
+        requests = _towards_target(job.wide, tried)
     else:
         requests = _by_default(job.wide, tried) if job.may_widen else iter(())
     for wide in requests:
         with tempfile.TemporaryDirectory(dir=job.folder) as aside:
             _move(job.folder, Path(aside))
             tried.append(attempt(wide))
-            if _is_better(tried[-1], best, target):
+            if (_is_nearer if searches else _is_worth_it)(tried[-1], best):
                 best = tried[-1]
             else:
                 _move(Path(aside), job.folder)
@@ -76,12 +80,14 @@ def choose_widths(
     )
 
 
-def _is_better(new: Attempt, old: Attempt, target: float | None) -> bool:
-    if target is None:
-        return new.sqnr_db >= old.sqnr_db + _WORTH_DB
-    if min(new.sqnr_db, old.sqnr_db) >= target:
+def _is_worth_it(new: Attempt, old: Attempt) -> bool:
+    return new.sqnr_db >= old.sqnr_db + _WORTH_DB
+
+
+def _is_nearer(new: Attempt, old: Attempt) -> bool:
+    if min(new.spare_db, old.spare_db) >= 0:
         return new.share < old.share
-    return new.sqnr_db > old.sqnr_db
+    return (new.spare_db, new.sqnr_db) > (old.spare_db, old.sqnr_db)
 
 
 def _by_default(wide: WideRequest, tried: list[Attempt]) -> Iterator[WideRequest]:
@@ -94,19 +100,18 @@ def _by_default(wide: WideRequest, tried: list[Attempt]) -> Iterator[WideRequest
         yield replace(wide, budget=1.0)
 
 
-def _towards(target: float, wide: WideRequest, tried: list[Attempt]) -> Iterator[WideRequest]:
+def _towards_target(wide: WideRequest, tried: list[Attempt]) -> Iterator[WideRequest]:
     """The model of the noise says what to widen for a gain, and each measurement corrects that gain."""
-    start, budget = tried[0].sqnr_db, 1.0 if wide.budget is None else wide.budget
-    if start >= target or not budget:
+    start, budget = tried[0].spare_db, 1.0 if wide.budget is None else wide.budget
+    if start >= 0 or not budget:
         return
-    wanted = target + _MARGIN_DB - start
+    wanted = MARGIN_DB - start
     yield replace(wide, budget=budget, gain_db=wanted)
-    if not target <= tried[-1].sqnr_db <= target + 2 * _MARGIN_DB:
-        achieved = max(tried[-1].sqnr_db - start, wanted / _MOST_CORRECTION)
-        yield replace(
-            wide, budget=budget, gain_db=wanted * wanted / achieved + _MARGIN_DB * (achieved < wanted)
-        )
-    if max(each.sqnr_db for each in tried) < target:  # only a model that is wide throughout has wide inputs
+    if not 0 <= tried[-1].spare_db <= 2 * MARGIN_DB:
+        achieved = max(tried[-1].spare_db - start, wanted / _MOST_CORRECTION)
+        corrected = wanted * wanted / achieved + MARGIN_DB * (achieved < wanted)
+        yield replace(wide, budget=budget, gain_db=corrected)
+    if max(each.spare_db for each in tried) < 0:  # only a model that is wide throughout has wide inputs
         yield WideRequest(whole_model=True) if budget == 1 else replace(wide, budget=budget)
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
+from functools import lru_cache
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
@@ -22,6 +23,7 @@ from edgekit.compiler.preparation import (
     require_share,
 )
 from edgekit.compiler.result import ExpectedError
+from edgekit.compiler.targets import Standing, standing, worst_db
 from edgekit.data.arrays import write_npz
 from edgekit.data.frames import Frames, open_frames, spaced, without_masks
 from edgekit.errors import CheckFailed
@@ -29,13 +31,15 @@ from edgekit.evaluate import verdict
 from edgekit.evaluate.comparison import Comparison, OutputKinds
 from edgekit.evaluate.fingerprints import Colours, Fingerprints
 from edgekit.evaluate.results import OutputResult
+from edgekit.evaluate.tasks import open_task, refuse_idle_options
 from edgekit.frontend.onnx_file import load_model
 from edgekit.graph.nodes import name_of, spec_of
+from edgekit.graph.session import mapper_for
 from edgekit.progress import tracked
 from edgekit.quantize import Quantized, hand_over, quantize
 from edgekit.quantize.frames import Selection, select
 from edgekit.quantize.precision import WideRequest
-from edgekit.recipe import Recipe
+from edgekit.recipe import EvalSettings, Recipe
 from edgekit.runners import float_runner, on_simulator
 from edgekit.targets import Sdk, find_sdk
 from edgekit.tensors import Feed, PixelAdapter, are_large
@@ -55,6 +59,7 @@ _CHECK_FRAMES = 4
 _FEW_VALUES = 16
 _TYPICAL_FRAMES = 8
 _SEEN_FRAMES = 16
+_REMEMBERED_BYTES = 120e6
 
 
 @dataclass(frozen=True)
@@ -67,13 +72,21 @@ class Job:
     sdk: Sdk
     wide: WideRequest
     tidl_options: UserOptions
+    task: EvalSettings | None  # for --max-drop
 
     @classmethod
-    def of(cls, recipe: Recipe, folder: Path, tools: Toolchain | None) -> "Job":
+    def of(
+        cls, recipe: Recipe, folder: Path, tools: Toolchain | None, task: EvalSettings | None = None
+    ) -> "Job":
         settings, sdk = recipe.compile, find_sdk(recipe.compile.sdk)
-        return cls(
-            recipe, folder, tools, sdk, WideRequest.of(settings), UserOptions.of(settings.tidl_options, sdk)
-        )
+        if task:
+            refuse_idle_options(task)
+        options = UserOptions.of(settings.tidl_options, sdk)
+        return cls(recipe, folder, tools, sdk, WideRequest.of(settings), options, task)
+
+    @property
+    def has_target(self) -> bool:
+        return self.recipe.compile.min_sqnr is not None or self.task is not None
 
     @property
     def may_widen(self) -> bool:
@@ -107,6 +120,7 @@ class Predicted:
     imported: Imported
     expected: ExpectedError
     sqnr_db: float  # of the worst output for which that says something
+    standing: Standing
     check_frames: Frames
     failed: tuple[Check, ...]
     warnings: list[str]
@@ -114,8 +128,11 @@ class Predicted:
 
 def read_frames(job: Job, source: UserModel, path: Path) -> Calibration:
     frames = without_masks(open_frames(path, source.inputs, job.recipe.preprocess), path, needs_pictures=True)
+    frames = frames.remembered(_REMEMBERED_BYTES)
     seen = Fingerprints(Colours.of(source.inputs, frames.adapters))
-    selection = select(frames.mapped(seen.note), frames.names, are_images=bool(frames.adapters))
+    selection = select(
+        frames.mapped(seen.note), frames.names, are_images=bool(frames.adapters), scores=job.task is not None
+    )
     seen.write(job.folder)
     # An input that is also an output has to keep its type.
     outputs = set(map(name_of, source.model.graph.outputs))
@@ -197,22 +214,15 @@ def predict(job: Job, meta: MetaArch | None, handed: Handed, calibration: Calibr
         tolerances=prediction.tolerances(imported, manifest.options),
         inferred_rules=prediction.inferred_rules(imported),
     )
-    expected, found, frames = _expected_error(Bundle(job.folder, manifest), calibration)
+    expected, found, frames = _expected_error(Bundle(job.folder, manifest), calibration, job.task)
     ruin = [*verdict.broken_outputs(found), *verdict.useless_outputs(found)]
-    worst = min((output.worst_db for output in found.outputs if output.sqnr_tells), default=np.inf)
-    is_judged = expected.held_back and any(output.sqnr_tells for output in found.outputs)
-    ruin += _missed_target(job.recipe.compile.min_sqnr, worst, is_judged=is_judged)
+    reached = standing(job.recipe.compile.min_sqnr, found, expected.task, held_back=expected.held_back)
+    ruin += reached.misses
+    doubts += expected.task.warnings if expected.task else ()
     failed = (Check("accuracy", "failed", f"In simulation: {' '.join(ruin)}", RUINED),) if ruin else ()
     doubts += [caution for caution in verdict.cautions(found) if caution not in ruin]
     checked = frames[: 1 if are_large(manifest.outputs) else _CHECK_FRAMES]
-    return Predicted(manifest, imported, expected, worst, checked, failed, doubts)
-
-
-def _missed_target(target: float | None, worst: float, *, is_judged: bool) -> Iterator[str]:
-    if target is not None and not is_judged:
-        yield "--min-sqnr needs an output of floats, and frames that calibration has not seen."
-    elif target is not None and worst < target:
-        yield f"The worst output reaches {worst:.1f} dB, which is {target - worst:.1f} short of --min-sqnr."
+    return Predicted(manifest, imported, expected, worst_db(found), reached, checked, failed, doubts)
 
 
 def run_compiler(job: Job, tools: Toolchain, handed: Handed, predicted: Predicted) -> None:
@@ -267,31 +277,46 @@ def _doubts(manifest: Manifest, imported: Imported) -> Iterator[str]:
         yield f"TIDL will round the parameters of {', '.join(changed[:5])} again. sim.onnx includes that."
 
 
-def _expected_error(new: Bundle, calibration: Calibration) -> tuple[ExpectedError, Comparison, Frames]:
+def _expected_error(
+    new: Bundle, calibration: Calibration, task: EvalSettings | None
+) -> tuple[ExpectedError, Comparison, Frames]:
     """The simulator against float. Neither the frames nor their results stay in the bundle."""
     manifest, selection = new.manifest, calibration.selection
     # TIDL's calibration saw every frame, and clips the strongest: the few held back would hide that.
     held_back = bool(selection.held) and manifest.method == "static"
-    frames = calibration.frames.picked(selection.held if held_back else selection.handed(_SEEN_FRAMES))
-    reference = float_runner(new)
+    indices = selection.held if held_back else selection.handed(_SEEN_FRAMES)
+    frames, reference = calibration.frames.picked(indices), float_runner(new)
+    opened = task and open_task(task, manifest, calibration.frames, lambda feed: reference.run(feed).outputs)
+    scorer = opened.scorer() if opened else None
     fixed_size = [spec.name for spec in manifest.outputs if -1 not in spec.shape]
+    # Large results are computed again rather than kept.
+    truth = lru_cache(0 if are_large(manifest.outputs) else _CHECK_FRAMES)(lambda k: reference.run(frames[k]))
     spans = [
         {name: np.array([outputs[name].min(initial=0), outputs[name].max(initial=0)]) for name in fixed_size}
-        for outputs in (reference.run(frame).outputs for frame in frames[:_CHECK_FRAMES])
+        for outputs in (truth(index).outputs for index in range(len(frames))[:_CHECK_FRAMES])
     ]
     write_npz(new.path / CHECK_RESULTS, spans)
     write_npz(new.path / CHECK_FRAMES, [_noise_like(frames[0], manifest.adapters)])
     found = Comparison.of(manifest, OutputKinds.of(new))
     with on_simulator(new) as simulator:
-        for frame in tracked(frames, "Evaluating", len(frames)):
-            expected = reference.run(frame).outputs
-            found.check_frame(manifest, frame, expected)
-            run = simulator.run(frame)
+        runs = mapper_for(manifest.outputs)(
+            lambda k: (truth(k).outputs, simulator.run(frames[k])), range(len(frames))
+        )
+        for index, (expected, run) in enumerate(tracked(runs, "Evaluating", len(frames))):
+            found.check_frame(manifest, frames[index], expected)
             found.add(expected, run.outputs)
             found.seconds.append(run.seconds)
+            if scorer:
+                scorer.add(indices[index], expected, run.outputs)
     outputs = tuple(map(OutputResult.of, found.outputs))
     return (
-        ExpectedError(frames=len(frames), held_back=held_back, mad=found.total.mad, outputs=outputs),
+        ExpectedError(
+            frames=len(frames),
+            held_back=held_back,
+            mad=found.total.mad,
+            outputs=outputs,
+            task=scorer.result() if scorer else None,
+        ),
         found,
         frames,
     )

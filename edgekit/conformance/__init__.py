@@ -6,6 +6,7 @@ from pathlib import Path
 from edgekit.bundle import MODEL, Bundle
 from edgekit.compiler import build
 from edgekit.compiler.preparation import NothingOffloaded
+from edgekit.compiler.stages import Job
 from edgekit.conformance.cases import Case
 from edgekit.errors import EdgekitError
 from edgekit.frontend.onnx_file import load_model
@@ -36,7 +37,7 @@ def trial(case: Case, folder: Path, tools: Toolchain, sdk: str) -> Failure | Non
     assert recipe.calib and recipe.bundle
     recipe.bundle.mkdir()
     try:
-        result = build(recipe, ModelSource(recipe.model), recipe.calib, recipe.bundle, tools)
+        result = build(Job.of(recipe, recipe.bundle, tools), ModelSource(recipe.model), recipe.calib)
     except NothingOffloaded:
         raise
     except EdgekitError as error:

@@ -13,6 +13,7 @@ from edgekit.bundle.unconfirmed import drop_waiting, set_aside
 from edgekit.commands import Compile
 from edgekit.compiler import build
 from edgekit.compiler.result import CompileResult
+from edgekit.compiler.stages import Job
 from edgekit.errors import InputError
 from edgekit.frontend.pytorch import is_pytorch
 from edgekit.frontend.source import Model, ModelSource
@@ -46,6 +47,7 @@ def compile(
     source, settings = ModelSource.of(given), recipe.compile
     data = required(given.calib or recipe.calib, "calibration data", "--calib DATA", "calib")
     destination = required(given.output or recipe.bundle, "folder for the bundle", "-o BUNDLE", "bundle")
+    task = given.task_target
     keep = (*source.files, data, *filter(None, [settings.prototxt]))
     with staged(destination, keep) as folder:
         found = find_toolchain(
@@ -55,7 +57,7 @@ def compile(
             if not given.overwrite:
                 require_nothing_lost(destination, compiled=tools is not None)
             sources = Sources.of(destination, data, _model_files(source))
-            result = build(recipe, source, data, folder, tools)
+            result = build(Job.of(recipe, folder, tools, task), source, data)
         sources.write(folder)
         if not result.ok:
             held = set_aside(folder, destination, keep)

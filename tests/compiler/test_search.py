@@ -1,8 +1,11 @@
 """How much gets 16 bits: by default, and for a target."""
 
 import numpy as np
+import onnx
+import pytest
 
-from tests.support.quantizing import chain, compiled
+from edgekit.errors import InputError
+from tests.support.quantizing import chain, compiled, run
 from tests.support.random_graphs import random_frames
 from tests.support.small_models import build
 
@@ -50,3 +53,40 @@ def test_boxes_do_not_hide_the_scores_beside_them(tmp_path):
     [output] = result.expected.outputs
     assert output.scores_sqnr_db < 6 < 35 < output.sqnr_db
     assert "The scores in output y" in result.faults[0].message
+
+
+def close_calls():
+    """A classifier whose classes differ by less than 8 bits resolve."""
+    rng = np.random.default_rng(0)
+    text = "(float[1,8,1,1] x) => (float[1,4] y) { a = Conv(x, w) y = Flatten(a) }"
+    model = build(text, w=np.float32(rng.normal(0, 1, (1, 8, 1, 1)) + rng.normal(0, 0.02, (4, 8, 1, 1))))
+    return model, random_frames(model, 132, 0)
+
+
+def test_a_limit_on_a_tasks_drop_is_reached_on_frames_that_were_held_back(tmp_path):
+    target = {"task": "classify", "max_drop": {"top1": 0.03}}
+    narrow = compiled(tmp_path, *close_calls(), max_16bit=0, **target).result
+    assert not narrow.ok
+    assert f"{narrow.expected.task.drop:.2%}, is above the limit of 3.00%" in narrow.faults[0].message
+
+    found = compiled(tmp_path, *close_calls(), **target)
+    assert (found.result.ok, found.result.expected.task.frames) == (True, 100)
+    unseen = random_frames(found.model, 200, 1)
+    wanted, got = (
+        np.array([frame["y"].argmax() for frame in run(model, unseen)])
+        for model in (found.model, onnx.load(found.result.bundle / "sim.onnx"))
+    )
+    assert (wanted == got).mean() > 0.95
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"max_drop": {"top1": 0.01}}, "needs --task"),
+        ({"task": "classify"}, "only for --max-drop"),
+        ({"task": "classify", "max_drop": {"miou": 0.01}}, "names no metric"),
+    ],
+)
+def test_half_a_target_is_refused(options, cause, tmp_path):
+    with pytest.raises(InputError, match=cause):
+        compiled(tmp_path, *close_calls(), **options)

@@ -17,7 +17,17 @@ from edgekit.evaluate.tasks.task import Answer, Boxes, Classes, Masks, Scorer, S
 from edgekit.recipe import EvalSettings
 from edgekit.tensors import Feed
 
-__all__ = ["Answer", "Boxes", "Classes", "Masks", "Scorer", "Task", "TaskScore", "open_task"]
+__all__ = [
+    "Answer",
+    "Boxes",
+    "Classes",
+    "Masks",
+    "Scorer",
+    "Task",
+    "TaskScore",
+    "open_task",
+    "refuse_idle_options",
+]
 
 _TASKS: dict[str, Callable[[Setting], Task[Any]]] = {
     "classify": Classify,
@@ -33,7 +43,7 @@ def open_task(
     settings: EvalSettings, manifest: Manifest, frames: Frames, reference: Callable[[Feed], Feed]
 ) -> Task[Any] | None:
     """Reads and checks the labels. `reference` runs the float model, whose values show how to read it."""
-    _refuse_idle_options(settings)
+    refuse_idle_options(settings)
     if settings.task is None:
         return None
     outputs = {spec.name: spec for spec in manifest.outputs}
@@ -53,7 +63,7 @@ def open_task(
     return task
 
 
-def _refuse_idle_options(settings: EvalSettings) -> None:
+def refuse_idle_options(settings: EvalSettings) -> None:
     for key in (*_ANY_TASK, *_ONE_TASK):
         needed = _ONE_TASK.get(key)
         if getattr(settings, key) not in (None, (), {}) and (
