@@ -28,7 +28,7 @@ from edgekit.tidl.simulate.arithmetic import Mode
 from edgekit.tidl.simulate.precision import needs_input_conversion
 from edgekit.tidl.simulate.ranges import Ranges, range_name, takes_ranges
 
-_MOST_MEASURED, _MOST_FITTED, _MOST_HANDED = 160, 20, 12  # frames
+_MOST_MEASURED, _MOST_FITTED, _MOST_HANDED = 160, 32, 12  # frames
 _MOST_FOR_TIDL = 64  # its own calibration takes seconds per frame and iteration
 _MOST_CHANGE = 0.1  # a channel that was scaled may pass a Relu6 that it used to stay below
 _BUDGET_ROUNDS = (0.5, 1.0)  # equalising in between moves noise into the layers already widened

@@ -84,7 +84,10 @@ def profile(network: Network, statistics: Statistics) -> dict[str, Profile]:
     for name, channels in statistics.tensors.items():
         layer = network.producers[name]
         activation, after = _reader(network, name, channels, gradients)
-        size = max(math.prod(network.shape(name)), 1) / len(channels.samples)
+        # The channels of a result share one range, so each one's peaks speak for all.
+        size = max(math.prod(network.shape(name)), 1) / (
+            1 if _is_result(network, name) else len(channels.samples)
+        )
         profiles.setdefault(
             network.origin(name),
             Profile(
@@ -105,6 +108,13 @@ def plain_profile(frames: Sequence[Array]) -> Profile:
     peaks = np.array([abs(by_channel(frame)).max(1) for frame in frames], np.float64)
     faint = np.full(peaks.shape[1], 1e-30)
     return Profile(faint, faint, peaks.max(0), faint, peaks, None, faint)
+
+
+def _is_result(network: Network, name: str) -> bool:
+    return all(
+        reader.kind is Kind.MOVE and all(_is_result(network, moved) for moved in reader.outputs)
+        for reader in network.consumers[name]
+    )
 
 
 def _gradients(network: Network, statistics: Statistics, pooled: float) -> dict[str, Array]:
