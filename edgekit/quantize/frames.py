@@ -100,8 +100,9 @@ def _is_flat(values: Array) -> bool:
 
 
 def frames_that_fit(network: Network, most: int) -> int:
+    """Beside the one that is held back as a check."""
     each = _bytes_per_frame(network)
-    count = min(max(int(_BUDGET / each), _FEWEST), _frames_needed(network), most)
+    count = min(max(int(_BUDGET / each), _FEWEST) - 1, _frames_needed(network), most)
     if (installed := _installed_memory()) is not None and 2 * count * each > installed:
         raise EnvironmentFault(
             f"Fitting this model needs about {2 * count * each / 1e9:.1f} GB, and this machine has "

@@ -18,6 +18,7 @@ from edgekit.tidl.simulate.calibration import extremes_of
 from edgekit.tidl.simulate.precision import NARROW
 from edgekit.tidl.simulate.writer import WIDE_OPSET, dequantize, integers_of, write_layer
 
+_COMPARED_VALUES = 1 << 20
 T = TypeVar("T")
 PerFrame = list[Array]
 Sampler = Callable[[int, Array], Array]  # of a frame's index and a layer's result
@@ -97,7 +98,7 @@ class Propagation:
 
     def release(self, layer: Layer) -> None:
         self._readers.subtract(layer.inputs)
-        self.last_exits |= {name: self.reference[name][-1] for name in _exits(self.network, layer)}
+        self.last_exits |= {name: _thinned(self.reference[name][-1]) for name in _exits(self.network, layer)}
         for name in (*layer.inputs, *layer.outputs):
             if not self._readers[name]:
                 self.reference.pop(name, None)
@@ -183,15 +184,19 @@ class Propagation:
 
 
 def float_exits(network: Network, kernels: Mapping[Layer, FloatLayer], frame: Feed) -> Feed:
-    """What leaves the accelerator."""
+    """Values of what leaves the accelerator."""
     values, found = dict(frame), dict[str, Array]()
     left = Counter(name for layer in network.layers for name in layer.inputs)
     for layer, kernel in kernels.items():
         values.update(zip(layer.outputs, kernel([values[name] for name in layer.inputs]), strict=True))
-        found |= {name: values[name] for name in _exits(network, layer)}
+        found |= {name: _thinned(values[name]) for name in _exits(network, layer)}
         left.subtract(layer.inputs)
         values = {name: array for name, array in values.items() if left[name]}
     return found
+
+
+def _thinned(values: Array) -> Array:
+    return values.ravel()[:: values.size // _COMPARED_VALUES + 1].copy()
 
 
 def _exits(network: Network, layer: Layer) -> list[str]:
