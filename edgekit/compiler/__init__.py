@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from edgekit.bundle import Check
-from edgekit.compiler import stages
+from edgekit.compiler import stages, targets
 from edgekit.compiler.confirmation import confirm
 from edgekit.compiler.preparation import read_model
 from edgekit.compiler.result import CompileResult, Quantization
@@ -48,7 +48,7 @@ def build(job: stages.Job, model: ModelSource, data: Path) -> CompileResult:
         expected=predicted.expected,
         checks=checks,
         faults=faults_of(checks),
-        notes=(*prepared.notes_on(source, handed.plan), *widened),
+        notes=(*prepared.notes_on(source, handed.plan), *widened, *targets.notes_on(predicted.expected.task)),
         warnings=(
             *calibration.frames.warnings,
             *calibration.selection.warnings,

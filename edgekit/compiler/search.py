@@ -14,7 +14,7 @@ from edgekit.progress import stage
 from edgekit.quantize.precision import WideRequest
 from edgekit.tidl.layers import STEEP, Kind
 
-_GOOD_DB, _USABLE_DB, _RUINED_DB = 28.0, 20.0, 6.0
+_GOOD_DB, _USABLE_DB, _RUINED_DB = 26.0, 20.0, 6.0
 _WORTH_DB = 1.0
 _MOST_CORRECTION = 4
 _USUAL_SHARE = 0.25

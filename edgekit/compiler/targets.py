@@ -39,6 +39,11 @@ def standing(
     return Standing(min(spares, default=math.inf), tuple(misses))
 
 
+def notes_on(score: TaskScore | None) -> Iterator[str]:
+    for gate in (gate for gate in score.gates if gate.passed) if score else ():
+        yield f"In simulation {gate.metric} drops by {gate.value:.2%}, where {gate.limit:.2%} is allowed."
+
+
 def _missed_sqnr(target: float, found: Comparison) -> Iterator[str]:
     if not any(output.sqnr_tells for output in found.outputs):
         yield "--min-sqnr needs an output of floats."

@@ -78,7 +78,7 @@ def test_an_ordinary_model_compiles(compiled, case):
 @pytest.mark.parametrize("sdk", ["8.6", "9.2"])
 @pytest.mark.parametrize("case", ["opset 7", "opset 24", "Gelu", "LayerNormalization", "Split evenly", "If"])
 def test_older_sdks_and_tidls_own_calibration(compiled, case, sdk):
-    bundle = compiled(ORDINARY[case], sdk=sdk, method="tidl" if sdk == "9.2" else "static")
+    bundle = compiled(ORDINARY[case], sdk=sdk, method="tidl" if sdk == "9.2" else "static", max_16bit=0)
     assert edgekit.eval(bundle).outputs[0].sqnr_db > 15
 
 

@@ -20,7 +20,7 @@ methods = pytest.mark.parametrize("method", ["static", "tidl"])
 
 @pytest.fixture(scope="module")
 def narrow(tmp_path_factory):
-    return compiled(tmp_path_factory.mktemp("narrow"), chain(), FRAMES)
+    return compiled(tmp_path_factory.mktemp("narrow"), chain(), FRAMES, max_16bit=0)
 
 
 @pytest.mark.parametrize("budget", [0, 0.25, 0.5])

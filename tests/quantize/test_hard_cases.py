@@ -43,7 +43,7 @@ def test_odd_weights_keep_their_results(case, tmp_path):
     weights = chain_weights()
     for name, where, value in EDITS[case]:
         weights[name][where] = value
-    found = compiled(tmp_path, chain(weights), FRAMES)
+    found = compiled(tmp_path, chain(weights), FRAMES, max_16bit=0)
     found.assert_import_is_exact()
     assert found.sqnr_db(UNSEEN) > 25
     scales = np.concatenate(list(np.load(found.result.bundle / bundle.SCALES).values()), axis=None)

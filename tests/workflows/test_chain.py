@@ -116,10 +116,10 @@ def test_a_stale_bundle_on_the_board_is_refused(project):
     frames = random_frames(plain(17), 4)["x"]
     np.save("frames.npy", frames)
     project()
-    edgekit("compile")
+    edgekit("compile", "--max-16bit", "0")  # the double's onnxruntime cannot simulate 16 bits
     edgekit("deploy", "--board", "tda4vm")
     np.save("frames.npy", 5 * frames)
-    edgekit("compile")
+    edgekit("compile", "--max-16bit", "0")
     error = edgekit("eval", "--board", "tda4vm", code=1)["error"]
     assert "does not hold this bundle" in error["cause"]
     assert "edgekit deploy" in error["remedy"]
