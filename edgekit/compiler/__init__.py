@@ -11,6 +11,7 @@ from edgekit.compiler.search import choose_widths
 from edgekit.frontend.source import ModelSource
 from edgekit.progress import stage
 from edgekit.tidl.artifacts import faults_of
+from edgekit.toolchain.compiling import compile_with
 
 
 def build(job: stages.Job, model: ModelSource, data: Path) -> CompileResult:
@@ -25,7 +26,8 @@ def build(job: stages.Job, model: ModelSource, data: Path) -> CompileResult:
     prepared, handed, predicted = chosen.prepared, chosen.handed, chosen.predicted
     if tools:
         with stage("Compiling with TIDL"):
-            stages.run_compiler(job, tools, handed, predicted)
+            options, pins = predicted.manifest.options, predicted.imported.pins
+            compile_with(tools, folder, handed.frames, options, pins, settings.timeout)
     stages.finish_bundle(predicted.manifest, folder)
     checks, plan = tuple[Check, ...](), handed.plan
     if tools:

@@ -9,8 +9,8 @@ import onnx_ir as ir
 from edgekit.bundle import ARTIFACTS, LOGS, Bundle, Check
 from edgekit.compiler.bug_report import write_bug_report
 from edgekit.compiler.emulator_check import Emulation
+from edgekit.compiler.forecast import Predicted
 from edgekit.compiler.preparation import Prepared
-from edgekit.compiler.stages import Predicted
 from edgekit.graph.nodes import name_of, reads
 from edgekit.tidl.artifacts.logs import before_crop, read_parameter_errors
 from edgekit.tidl.artifacts.readers import (

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from edgekit import bundle
 from edgekit.compiler import stages
+from edgekit.compiler.forecast import Predicted, predict
 from edgekit.compiler.preparation import Prepared, UserModel
 from edgekit.compiler.targets import MARGIN_DB
 from edgekit.progress import stage
@@ -25,7 +26,7 @@ _WRITTEN = (bundle.MODEL, bundle.SIM, bundle.SCALES)
 class Attempt:
     prepared: Prepared
     handed: stages.Handed
-    predicted: stages.Predicted
+    predicted: Predicted
 
     @property
     def sqnr_db(self) -> float:
@@ -56,7 +57,7 @@ def choose_widths(
         with stage("Quantizing, with 16 bits" if wide.budget or wide.whole_model else "Quantizing"):
             handed = stages.quantize_graph(job, source, own, calibration, wide)
         with stage("Predicting the chip"):
-            return Attempt(own, handed, stages.predict(job, source.meta, handed, calibration))
+            return Attempt(own, handed, predict(job, source.meta, handed, calibration))
 
     searches = job.has_target and job.recipe.compile.method == "static" and not job.wide.whole_model
     tried = [best := attempt(replace(job.wide, budget=None) if searches else job.wide)]

@@ -1,17 +1,15 @@
 """What each stage of `compile` does to the folder that it fills."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
-from functools import lru_cache
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
-import numpy as np
 import onnx_ir as ir
 from threadpoolctl import threadpool_limits
 
 from edgekit import bundle
-from edgekit.bundle import CHECK_FRAMES, CHECK_RESULTS, Bundle, Check, Manifest
+from edgekit.bundle import Bundle, Check, Manifest
 from edgekit.bundle.atomic import hash_files
 from edgekit.compiler.application import write_application, write_params
 from edgekit.compiler.preparation import (
@@ -22,43 +20,26 @@ from edgekit.compiler.preparation import (
     require_listable_ends,
     require_share,
 )
-from edgekit.compiler.result import ExpectedError
-from edgekit.compiler.targets import Standing, standing, worst_db
 from edgekit.data.arrays import write_npz
-from edgekit.data.frames import Frames, open_frames, spaced, without_masks
+from edgekit.data.frames import Frames, open_frames, without_masks
 from edgekit.errors import CheckFailed
-from edgekit.evaluate import verdict
-from edgekit.evaluate.comparison import Comparison, OutputKinds
 from edgekit.evaluate.fingerprints import Colours, Fingerprints
-from edgekit.evaluate.results import OutputResult
-from edgekit.evaluate.tasks import open_task, refuse_idle_options
-from edgekit.frontend.onnx_file import load_model
+from edgekit.evaluate.tasks import refuse_idle_options
 from edgekit.graph.nodes import name_of, spec_of
-from edgekit.graph.session import mapper_for
-from edgekit.progress import tracked
 from edgekit.quantize import Quantized, hand_over, quantize
 from edgekit.quantize.frames import Selection, select
 from edgekit.quantize.precision import WideRequest
 from edgekit.recipe import EvalSettings, Recipe
-from edgekit.runners import float_runner, on_simulator
 from edgekit.targets import Sdk, find_sdk
-from edgekit.tensors import Feed, PixelAdapter, are_large
+from edgekit.tensors import Feed, PixelAdapter
 from edgekit.tidl import options as keys
-from edgekit.tidl.artifacts import RUINED
 from edgekit.tidl.artifacts.verification import verify_folder
 from edgekit.tidl.model_file import save, save_for_tidl, steadied
-from edgekit.tidl.offload.meta_arch import MetaArch
 from edgekit.tidl.offload.plan import CUT_AT, Plan, denied_types, denies_by_name, require_capacity
 from edgekit.tidl.options import UserOptions
-from edgekit.tidl.simulate import prediction
-from edgekit.tidl.simulate.importer import Imported, import_model
 from edgekit.toolchain import Toolchain
-from edgekit.toolchain.compiling import compile_with
 
-_CHECK_FRAMES = 4
-_FEW_VALUES = 16
 _TYPICAL_FRAMES = 8
-_SEEN_FRAMES = 16
 _REMEMBERED_BYTES = 120e6
 
 
@@ -112,18 +93,6 @@ class Handed:
     manifest: Manifest
     frames: Sequence[Feed]
     own_options: dict[str, str]  # without the user's
-
-
-@dataclass(frozen=True)
-class Predicted:
-    manifest: Manifest
-    imported: Imported
-    expected: ExpectedError
-    sqnr_db: float  # of the worst output for which that says something
-    standing: Standing
-    check_frames: Frames
-    failed: tuple[Check, ...]
-    warnings: list[str]
 
 
 def read_frames(job: Job, source: UserModel, path: Path) -> Calibration:
@@ -188,48 +157,6 @@ def quantize_graph(
     return Handed(done, plan, manifest, feeds.picked(done.handed), options)
 
 
-def predict(job: Job, meta: MetaArch | None, handed: Handed, calibration: Calibration) -> Predicted:
-    """Write sim.onnx from the very file that TIDL gets, and measure it."""
-    manifest, model, sdk = (
-        handed.manifest,
-        load_model(job.folder / bundle.MODEL),
-        find_sdk(handed.manifest.sdk),
-    )
-    options = meta.simulated(model, manifest.options) if meta else manifest.options
-    imported = import_model(model, options, handed.frames, sdk, handed.quantized.ranges)
-    plan = meta.offload(model, sdk, imported.plan) if meta else imported.plan
-    decoded = meta.approximations(model) if meta else {}
-    save(prediction.simulation(imported, manifest.adapters), job.folder / bundle.SIM)
-    approximate, doubts = (
-        prediction.approximations(imported, manifest.options) | decoded,
-        list(_doubts(manifest, imported)),
-    )
-    if unsimulated := job.tidl_options.unsimulated(handed.own_options):
-        approximate["*"] = unsimulated
-        doubts.append(f"{unsimulated}.")
-    manifest = replace(
-        manifest,
-        subgraphs=tuple(tuple(map(name_of, nodes)) for nodes in plan.subgraphs),
-        approximate=approximate,
-        tolerances=prediction.tolerances(imported, manifest.options),
-        inferred_rules=prediction.inferred_rules(imported),
-    )
-    expected, found, frames = _expected_error(Bundle(job.folder, manifest), calibration, job.task)
-    ruin = [*verdict.broken_outputs(found), *verdict.useless_outputs(found)]
-    reached = standing(job.recipe.compile.min_sqnr, found, expected.task, held_back=expected.held_back)
-    ruin += reached.misses
-    doubts += expected.task.warnings if expected.task else ()
-    failed = (Check("accuracy", "failed", f"In simulation: {' '.join(ruin)}", RUINED),) if ruin else ()
-    doubts += [caution for caution in verdict.cautions(found) if caution not in ruin]
-    checked = frames[: 1 if are_large(manifest.outputs) else _CHECK_FRAMES]
-    return Predicted(manifest, imported, expected, worst_db(found), reached, checked, failed, doubts)
-
-
-def run_compiler(job: Job, tools: Toolchain, handed: Handed, predicted: Predicted) -> None:
-    options, pins = predicted.manifest.options, predicted.imported.pins
-    compile_with(tools, job.folder, handed.frames, options, pins, job.recipe.compile.timeout)
-
-
 def finish_bundle(manifest: Manifest, folder: Path) -> None:
     write_params(manifest, folder)
     write_application(manifest, folder)
@@ -265,75 +192,6 @@ def _manifest(job: Job, source: UserModel, prepared: Prepared, calibration: Cali
         recipe=inputs | _portable(recipe),
         versions=_versions() | (tools.versions if tools else {}),
     )
-
-
-def _doubts(manifest: Manifest, imported: Imported) -> Iterator[str]:
-    if manifest.method == "tidl":
-        yield (
-            "sim.onnx follows TIDL's own calibration as read in TI's source. It is approximate, because "
-            "each pass builds on the last, and one rounding can halve a scale."
-        )
-    elif changed := prediction.changed_parameters(imported):
-        yield f"TIDL will round the parameters of {', '.join(changed[:5])} again. sim.onnx includes that."
-
-
-def _expected_error(
-    new: Bundle, calibration: Calibration, task: EvalSettings | None
-) -> tuple[ExpectedError, Comparison, Frames]:
-    """The simulator against float. Neither the frames nor their results stay in the bundle."""
-    manifest, selection = new.manifest, calibration.selection
-    # TIDL's calibration saw every frame, and clips the strongest: the few held back would hide that.
-    held_back = bool(selection.held) and manifest.method == "static"
-    indices = selection.held if held_back else selection.handed(_SEEN_FRAMES)
-    frames, reference = calibration.frames.picked(indices), float_runner(new)
-    opened = task and open_task(task, manifest, calibration.frames, lambda feed: reference.run(feed).outputs)
-    scorer = opened.scorer() if opened else None
-    fixed_size = [spec.name for spec in manifest.outputs if -1 not in spec.shape]
-    # Large results are computed again rather than kept.
-    truth = lru_cache(0 if are_large(manifest.outputs) else _CHECK_FRAMES)(lambda k: reference.run(frames[k]))
-    spans = [
-        {name: np.array([outputs[name].min(initial=0), outputs[name].max(initial=0)]) for name in fixed_size}
-        for outputs in (truth(index).outputs for index in range(len(frames))[:_CHECK_FRAMES])
-    ]
-    write_npz(new.path / CHECK_RESULTS, spans)
-    write_npz(new.path / CHECK_FRAMES, [_noise_like(frames[0], manifest.adapters)])
-    found = Comparison.of(manifest, OutputKinds.of(new))
-    with on_simulator(new) as simulator:
-        runs = mapper_for(manifest.outputs)(
-            lambda k: (truth(k).outputs, simulator.run(frames[k])), range(len(frames))
-        )
-        for index, (expected, run) in enumerate(tracked(runs, "Evaluating", len(frames))):
-            found.check_frame(manifest, frames[index], expected)
-            found.add(expected, run.outputs)
-            found.seconds.append(run.seconds)
-            if scorer:
-                scorer.add(indices[index], expected, run.outputs)
-    outputs = tuple(map(OutputResult.of, found.outputs))
-    return (
-        ExpectedError(
-            frames=len(frames),
-            held_back=held_back,
-            mad=found.total.mad,
-            outputs=outputs,
-            task=scorer.result() if scorer else None,
-        ),
-        found,
-        frames,
-    )
-
-
-def _noise_like(frame: Feed, adapters: Mapping[str, PixelAdapter]) -> Feed:
-    """Values like the frame's, in no order. An input of a few numbers, such as a size, stays."""
-    rng, noise = np.random.default_rng(0), dict(frame)
-    for name, values in frame.items():
-        if name in adapters:
-            noise[name] = adapters[name].normalised(
-                rng.integers(0, 256, values.shape, np.uint8).astype(values.dtype)
-            )
-        elif values.size > _FEW_VALUES:
-            ordered = np.sort(values, None)
-            noise[name] = rng.choice(ordered[spaced(range(values.size), _FEW_VALUES)], values.shape)
-    return noise
 
 
 def _portable(recipe: Recipe) -> dict[str, object]:
