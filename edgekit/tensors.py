@@ -1,7 +1,7 @@
 """Arrays, frames, and the descriptions of a model's inputs and outputs."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -46,3 +46,8 @@ class PixelAdapter:
     def _shaped(self, values: Array, dtype: type) -> list[Array]:
         shape = (-1,) + (1,) * (values.ndim - 1 - self.channel_axis)
         return [np.array(part, dtype).reshape(shape) for part in (self.mean, self.std)]
+
+
+def as_pixels(frame: Feed, adapters: Mapping[str, PixelAdapter]) -> Feed:
+    """Inputs that have no adapter stay as they are."""
+    return {name: adapters[name].pixels(v) if name in adapters else v for name, v in frame.items()}

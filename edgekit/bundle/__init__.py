@@ -11,7 +11,7 @@ from typing import Any, Literal
 from edgekit.errors import InputError
 from edgekit.options import parse
 from edgekit.recipe import Method, Preprocess
-from edgekit.tensors import Feed, PixelAdapter, TensorSpec
+from edgekit.tensors import Feed, PixelAdapter, TensorSpec, as_pixels
 
 FORMAT = 1
 MANIFEST = "manifest.json"
@@ -107,10 +107,7 @@ class Manifest:
 
     def board_feed(self, frame: Feed) -> Feed:
         """A frame as `model/model.onnx` takes it."""
-        return {
-            name: self.adapters[name].pixels(values) if name in self.adapters else values
-            for name, values in frame.items()
-        }
+        return as_pixels(frame, self.adapters)
 
     def write(self, folder: Path) -> None:
         text = json.dumps(asdict(self), indent=2, ensure_ascii=False)

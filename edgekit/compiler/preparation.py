@@ -32,7 +32,7 @@ from edgekit.rewrite.boundaries import (
 from edgekit.rewrite.detours import copy_padded_products, sign_norm_inputs, turn_lone_planes
 from edgekit.rewrite.logits import split_far_logits
 from edgekit.targets import Sdk, find_sdk
-from edgekit.tensors import Feed, PixelAdapter, TensorSpec
+from edgekit.tensors import Feed, PixelAdapter, TensorSpec, as_pixels
 from edgekit.tidl.offload.meta_arch import MetaArch, candidate_heads, decoding_warnings, read_meta_arch
 from edgekit.tidl.offload.operators import refusal
 from edgekit.tidl.offload.placement import DECODES, place, require_resolved_reshapes
@@ -143,7 +143,7 @@ def prepare(
     untouched = plan_offload(without_outputs(model, heads), sdk, {})
     merge_repeats(model, settings.keep_on_arm)
     take_pixels(model, adapters)
-    pixels = _as_pixels(frames, adapters)
+    pixels = [as_pixels(frame, adapters) for frame in frames]
     change, output = largest_change(wanted, results(model, pixels))
     if change > TOLERANCE:
         raise CheckFailed(
@@ -156,7 +156,8 @@ def prepare(
     model = without_outputs(model, heads)
     kept = [node for node in model.graph if {node.name, node.op_type} & {*settings.keep_on_arm}]
     placer = source.meta.place if source.meta else place
-    joins = {} if source.meta else split_far_logits(model, sdk, _as_pixels(typical[::2], adapters), kept)
+    usual = [as_pixels(frame, adapters) for frame in typical[::2]]
+    joins = {} if source.meta else split_far_logits(model, sdk, usual, kept)
     denied = placer(model, sdk, dict.fromkeys(kept, "kept there by --keep-on-arm") | joins)
     spell_out_functions(model, denied)
     spell_out_ceilings(model, denied)
@@ -168,12 +169,6 @@ def prepare(
     fence(model, denied, may_widen=may_widen)
     split_long_subgraphs(model, sdk, denied)
     return Prepared(model, denied, rewrites, declined, untouched, source.meta, notes)
-
-
-def _as_pixels(frames: Sequence[Feed], adapters: Mapping[str, PixelAdapter]) -> list[Feed]:
-    return [
-        {name: adapters[name].pixels(v) if name in adapters else v for name, v in f.items()} for f in frames
-    ]
 
 
 def _check_names(model: ir.Model, kept: Sequence[str]) -> None:

@@ -67,8 +67,8 @@ def centre_pixels(lower: Lower) -> list[Scales]:
         ):
             rescale(network, scales := ties.scales())
             applied.append(scales)
-            editor, ends = Editor(network.model), [np.array(end, np.float32) for end in (-_GREY, _GREY)]
-            editor.extend(layer.node.outputs[0], lambda value: editor.add("Clip", value, *ends))  # noqa: B023
+            editor = Editor(network.model)
+            editor.extend(layer.node.outputs[0], partial(_clipped, editor, (-_GREY, _GREY)))
     return applied
 
 
@@ -102,11 +102,10 @@ def add_pins(network: Network, sdk: Sdk) -> None:
     for layer in network.layers:
         last = layer.nodes[-1] if merges_clip(layer, sdk) else None
         if last is not None and op_of(last) != "Clip":
-            bounds = [np.array(edge, np.float32) for edge in layer.bounds]
             if op_of(last) == "Relu":
-                editor.replace(last.outputs[0], editor.at(last).add("Clip", data(last), *bounds))
+                editor.replace(last.outputs[0], _clipped(editor.at(last), layer.bounds, data(last)))
             else:
-                editor.extend(last.outputs[0], lambda value: editor.add("Clip", value, *bounds))  # noqa: B023
+                editor.extend(last.outputs[0], partial(_clipped, editor, layer.bounds))
     editor.sweep()
 
 
@@ -125,14 +124,14 @@ def _gate_silus(network: Network, wide: Collection[Layer]) -> list[str]:
         x, ones = data(layer.node), np.ones(channel_count(network, layer.output))
         bounded = batch_norm(editor.at(layer.node), x, ones, 0 * ones, (-_WIDE_FLAT, _WIDE_FLAT))
         layer.node.replace_input_with(0, bounded)
-        editor.extend(layer.nodes[-1].outputs[0], partial(_with_open_pin, editor))
+        editor.extend(layer.nodes[-1].outputs[0], partial(_clipped, editor, UNBOUNDED))
         names += [name_of(bounded), layer.output]
     editor.sweep()
     return names
 
 
-def _with_open_pin(editor: Editor, value: ir.Value) -> ir.Value:
-    return editor.add("Clip", value, *(np.array(edge, np.float32) for edge in UNBOUNDED))
+def _clipped(editor: Editor, bounds: tuple[float, float], value: ir.Value) -> ir.Value:
+    return editor.add("Clip", value, *(np.array(edge, np.float32) for edge in bounds))
 
 
 def _gate_gelus(network: Network, wide: Collection[Layer]) -> tuple[str, ...]:
@@ -145,7 +144,7 @@ def _gate_gelus(network: Network, wide: Collection[Layer]) -> tuple[str, ...]:
     ramp = {"alpha": 1 / (fully_open - shut), "beta": shut / (shut - fully_open)}
 
     def gated(x: ir.Value, gelu: ir.Value) -> ir.Value:
-        return _with_open_pin(editor, editor.add("Mul", gelu, editor.add("HardSigmoid", x, **ramp)))
+        return _clipped(editor, UNBOUNDED, editor.add("Mul", gelu, editor.add("HardSigmoid", x, **ramp)))
 
     for layer in gelus:
         editor.extend(layer.nodes[-1].outputs[0], partial(gated, data(layer.node)))

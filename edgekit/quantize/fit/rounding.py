@@ -19,7 +19,7 @@ from edgekit.tidl.simulate.arithmetic import FAINTEST, Format, largest_exact_bia
 
 PART = 768  # inputs fitted together
 # The pull towards the float weights: a floor, and shares for scarce samples and for narrow ones.
-_AMPLE = 8  # samples per input
+AMPLE = 8  # samples per input
 _DAMPING, _SCARCITY, _NARROWNESS = 0.05, 0.15, 1.0
 BLOCK = 64
 _WORTH_SHARING = 1e7  # multiplications
@@ -82,7 +82,7 @@ def solve(problem: Problem) -> Solution:
     unit = np.float32(1 / problem.source.scale)
     # A refit shrinks the weights wherever the samples show only noise. Late layers see few images, and the
     # next image may have its signal just there.
-    trust = min(x.shape[2] / (_AMPLE * x.shape[1]), 1.0)
+    trust = min(x.shape[2] / (AMPLE * x.shape[1]), 1.0)
     problem, tried, residual = _with_gains(problem, x, is_refitted=trust >= _LEAST_TRUST)
     ideal = residual.mean(2) + np.float32(problem.bias_offset)
 

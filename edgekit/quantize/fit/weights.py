@@ -20,7 +20,7 @@ from edgekit.tidl.layers import Kind, Layer
 from edgekit.tidl.simulate.arithmetic import Precision, natural_scale, pool_fraction, pool_window
 
 _SAMPLES_PER_INPUT, _FEWEST_SAMPLES, _MOST_SAMPLES = 8, 3072, 6144
-_FEW_OUTPUTS, _AMPLE = 8, 8  # of a head; and its samples per input
+_FEW_OUTPUTS = 8  # of a head
 _TELLS_DEATH, _DEAD_SPANS = 256, 2  # samples; and how far below 0 a channel stays, in its own spans
 _GROUPED_VALUES = 6_000_000
 _HEAD_SAMPLES = 12288  # few of them lie near a threshold
@@ -80,7 +80,9 @@ class WeightFitter:
         )
         total = math.prod(self._network.shape(layer.output)) // channel_count(self._network, layer.output)
         if groups > 1:  # the errors of many groups average out
-            wanted = min(wanted, max(_GROUPED_VALUES // (groups * inputs * taps), 4 * _AMPLE * inputs * taps))
+            wanted = min(
+                wanted, max(_GROUPED_VALUES // (groups * inputs * taps), 4 * rounding.AMPLE * inputs * taps)
+            )
         elif outputs <= _FEW_OUTPUTS:
             wanted = _HEAD_SAMPLES
         return positions(total, -(-wanted // self._fitted), frame)
@@ -108,7 +110,7 @@ class WeightFitter:
             has_bias=layer.op != "MatMul",
             bias_offset=(layer.bounds[1] - layer.bounds[0]) / 512 if floors else 0.0,
         )
-        is_head = groups == 1 and outputs <= _FEW_OUTPUTS and inputs.shape[1] >= _AMPLE * len(inputs)
+        is_head = groups == 1 and outputs <= _FEW_OUTPUTS and inputs.shape[1] >= rounding.AMPLE * len(inputs)
         return rounding.solve(_focused(problem, goal.activated) if is_head and goal.activated else problem)
 
     def _divider(self, layer: Layer, bits: int) -> Layer:
